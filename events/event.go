@@ -1,0 +1,185 @@
+package events
+
+import "qalsh/events/identity"
+
+// Kind says what an event records.
+type Kind string
+
+// The events of a request, in the order in which they can occur.
+const (
+	Received      Kind = "received"
+	Authenticated Kind = "authenticated"
+	Scanned       Kind = "scanned"
+	Whitelisted   Kind = "whitelisted"
+	Quoted        Kind = "quoted"
+	Parked        Kind = "parked"
+	Approved      Kind = "approved"
+	Held          Kind = "held"
+	Started       Kind = "started"
+	Expanded      Kind = "expanded" // a line's command, once its words were known
+	Finished      Kind = "finished"
+	Rejected      Kind = "refused" // the request ended before it started
+	Sanitised     Kind = "sanitised"
+	Anchored      Kind = "anchored"
+	Settled       Kind = "settled"
+)
+
+// The events of the device itself.
+const (
+	Booted        Kind = "booted"
+	PolicyChanged Kind = "policy"
+	Invited       Kind = "invited"
+	Paired        Kind = "paired"
+	Revoked       Kind = "revoked"
+	Booked        Kind = "booked" // a ledger entry outside any request
+	Flooded       Kind = "flooded"
+)
+
+// Event is one fact in the execlog. Its kind says which other fields are set.
+type Event struct {
+	Kind Kind `json:"kind"`
+	At   Time `json:"at"`
+
+	Arrival  *Arrival      `json:"arrival,omitempty"`  // received
+	Ruling   *Ruling       `json:"ruling,omitempty"`   // whitelisted
+	Price    *Price        `json:"price,omitempty"`    // quoted
+	Parking  *Parking      `json:"parking,omitempty"`  // parked
+	Approval *Approval     `json:"approval,omitempty"` // approved
+	Entry    *Entry        `json:"entry,omitempty"`    // held and settled, unless free; booked
+	Argv     []string      `json:"argv,omitempty"`     // expanded; may hold secrets
+	Outcome  *Outcome      `json:"outcome,omitempty"`  // finished, refused
+	Output   *Output       `json:"output,omitempty"`   // sanitised
+	Leaf     *Leaf         `json:"leaf,omitempty"`     // anchored
+	Policy   *PolicyChange `json:"policy,omitempty"`   // policy
+	Member   *Member       `json:"member,omitempty"`   // invited, paired, revoked
+	Flood    *Flood        `json:"flood,omitempty"`    // flooded
+}
+
+// Stage returns the stage that recorded the event, or "" for the device's own.
+func (e *Event) Stage() Stage {
+	switch e.Kind {
+	case Received, Authenticated:
+		return StageAuth
+	case Scanned:
+		return StageScan
+	case Whitelisted:
+		return StageWhitelist
+	case Quoted:
+		return StageQuote
+	case Parked, Approved, Held:
+		return StageHold
+	case Started, Expanded, Finished:
+		return StageRun
+	case Rejected:
+		if e.Outcome.Refusal != nil {
+			return e.Outcome.Refusal.Stage
+		}
+		return StageHold
+	case Sanitised:
+		return StageSanitise
+	case Anchored:
+		return StageAnchor
+	case Settled:
+		return StageSettle
+	default:
+		return ""
+	}
+}
+
+// Arrival is a request as it came in.
+type Arrival struct {
+	Request Request `json:"request"`
+	// Shown is set where it differs from the action. It is stored, not derived,
+	// so that no change to masking can change an old transcript.
+	Shown      *Action `json:"shown,omitempty"`
+	CallerName string  `json:"caller"`
+	DeviceName string  `json:"device"`
+	Policy     Hash    `json:"policy"`
+}
+
+// Ruling says which policy admitted a request, and by which rules.
+type Ruling struct {
+	Policy Hash     `json:"policy"`
+	Rules  []string `json:"rules"`
+	Dir    string   `json:"dir"`
+}
+
+// Shell is what carries over between the lines of a chat.
+type Shell struct {
+	Dir string   `json:"dir"`
+	Env []string `json:"env,omitempty"` // NAME=value
+	// Fresh is true until a line has run in it.
+	Fresh bool `json:"fresh,omitempty"`
+}
+
+// Parking holds what a request needs to go on once it is approved, even after a restart.
+type Parking struct {
+	Until   Time             `json:"until"`
+	Voucher *Signed[Voucher] `json:"voucher,omitempty"`
+	Shell   Shell            `json:"shell"`
+}
+
+// Leaf is a transcript's hash, and the salt that completes the transcript.
+type Leaf struct {
+	Hash Hash         `json:"hash"`
+	Salt identity.Key `json:"salt"`
+}
+
+// PolicyChange records a policy file's text when it takes effect, or why it does not load.
+type PolicyChange struct {
+	Hash  Hash   `json:"hash"`
+	Path  string `json:"path"`
+	Text  string `json:"text"`
+	Error string `json:"error,omitempty"`
+}
+
+// Member is an agent as its device knows it, or an invite to become one.
+type Member struct {
+	Name     string          `json:"name"`
+	Operator bool            `json:"operator"`
+	Keys     identity.Public `json:"keys"`             // once paired
+	Invite   identity.Key    `json:"invite"`           // the invite's login key
+	Expires  Time            `json:"expires,omitzero"` // of the invite
+	Credit   int64           `json:"credit_cents,omitempty"`
+	By       string          `json:"by,omitempty"` // the operator who invited or revoked it
+}
+
+// Flood counts a caller's messages that were turned away without a receipt.
+type Flood struct {
+	Caller string `json:"caller"`
+	Count  int64  `json:"count"`
+}
+
+// Record is events that are committed together or not at all: those of one
+// request, or, with no Ref, of the device.
+type Record struct {
+	Ref Ref `json:"ref"`
+	// Stray marks the refusal of an id that belongs to an earlier request.
+	Stray  bool    `json:"stray,omitempty"`
+	Events []Event `json:"events"`
+}
+
+// Leaves returns the transcript hashes that the record adds to the tree.
+func (r *Record) Leaves() []Hash {
+	var leaves []Hash
+	for i := range r.Events {
+		if leaf := r.Events[i].Leaf; leaf != nil {
+			leaves = append(leaves, leaf.Hash)
+		}
+	}
+	return leaves
+}
+
+// Position is a place in a journal: a frame's sequence number and its hash.
+type Position struct {
+	Seq  uint64 `json:"seq"`
+	Hash Hash   `json:"hash"`
+}
+
+// Commit is the records that became durable together. It is one frame, or
+// several where a record is too large for one.
+type Commit struct {
+	First   uint64   // the sequence number of its first frame, by which it can be read again
+	Last    Position // its last frame
+	Records []Record
+}
