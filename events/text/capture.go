@@ -57,9 +57,9 @@ func NewCapture(config CaptureConfig) *Capture {
 // Write takes raw output, and never fails. After Finish it has no effect.
 func (c *Capture) Write(p []byte) (int, error) {
 	c.advance(func() {
-		for step := range slices.Chunk(p, stepBytes) {
+		for at := 0; at < len(p); at += stepBytes {
 			c.aimAtCap()
-			c.sanitiser.write(step)
+			c.sanitiser.write(p[at:min(at+stepBytes, len(p))])
 			c.passSettled()
 		}
 	})

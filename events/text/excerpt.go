@@ -3,6 +3,7 @@ package text
 import (
 	"bytes"
 	"fmt"
+	"unicode/utf8"
 )
 
 // maxTrimBytes is the most that an excerpt gives up to cut between lines.
@@ -48,7 +49,7 @@ func (e *excerpt) text() (text string, dropped int64) {
 	// The count cannot be longer than the total, and the head may need a newline.
 	room := e.limit - len(droppedLine(e.total)) - 1
 	if room < 0 { // too small a limit even for the count
-		tail := lastBytes(e.kept, e.limit/2)
+		tail := lastBytes(e.kept, (e.limit-1)/2)
 		return string(tail), e.total - int64(len(tail))
 	}
 	head := firstBytes(e.kept, room/2)
@@ -72,13 +73,16 @@ func firstBytes(p []byte, n int) []byte {
 	return p[:runeStart(p, n)]
 }
 
-// lastBytes is firstBytes from the other end. p must be longer than n.
+// lastBytes is firstBytes from the other end. Both look at one byte more than n.
 func lastBytes(p []byte, n int) []byte {
+	if n == 0 {
+		return nil
+	}
 	start := len(p) - n
 	if skip := bytes.IndexByte(p[start-1:len(p)-1], '\n'); 0 <= skip && skip <= maxTrimBytes {
 		return p[start+skip:]
 	}
-	for runeStart(p, start) != start {
+	for start < len(p) && !utf8.RuneStart(p[start]) {
 		start++
 	}
 	return p[start:]
