@@ -1,0 +1,53 @@
+// Package channel is the encrypted conversation between a caller and a device,
+// over core NATS. Whole messages arrive once and in order, or it closes. The
+// relay sees who, when and how much, and no content.
+package channel
+
+import (
+	"errors"
+	"time"
+
+	"qalsh/bus"
+)
+
+// Why a conversation does not start or go on. They come wrapped.
+var (
+	ErrKeyMismatch = errors.New("the device's key is not the pinned one")
+	ErrNotAdmitted = errors.New("the device does not admit this key")
+	ErrUnreachable = errors.New("the device cannot be reached")
+	ErrClosed      = errors.New("the conversation is closed")
+	// ErrTooLarge refuses one message, and leaves the conversation open.
+	ErrTooLarge = errors.New("the message is too large")
+)
+
+// Limits on what travels.
+const (
+	// ChunkBytes bounds a sealed chunk of Send, and BulkChunkBytes one of SendBulk.
+	ChunkBytes     = 16 << 10
+	BulkChunkBytes = 264 << 10
+	// WindowBytes is how far a sender may be ahead of its peer's Receive. It
+	// keeps a slow reader's backlog out of the relay, where it would delay others.
+	WindowBytes = 2 << 20
+	// minChunkCost is what even the smallest chunk takes of the window, which bounds their number.
+	minChunkCost = 4 << 10
+	windowChunks = WindowBytes / minChunkCost
+
+	// MaxConversationsPerKey bounds those of one login key, half-open ones
+	// included, and MaxConversations those of all.
+	MaxConversationsPerKey = bus.MaxConnectionsPerKey
+	MaxConversations       = bus.MaxConnections
+)
+
+// Limits on waiting.
+const (
+	// DialTimeout bounds connecting, logging in and the handshake together.
+	DialTimeout = 10 * time.Second
+	// Heartbeat is how often each side speaks. After SilentBeats without a word
+	// from its peer, it closes.
+	Heartbeat   = time.Second
+	SilentBeats = 4
+	// StallTimeout is how long a Send waits for a live peer that takes nothing.
+	StallTimeout = 30 * time.Second
+	// closeGrace is how long an ending conversation waits to say goodbye, or for Receive.
+	closeGrace = time.Second
+)

@@ -1,0 +1,36 @@
+package bus
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync/atomic"
+)
+
+// natsLog passes the server's messages on, and keeps the first fatal one, which
+// is the only sign that the server has failed to start.
+type natsLog struct {
+	to    *slog.Logger
+	fatal atomic.Pointer[string]
+}
+
+func (l *natsLog) Tracef(string, ...any)           {}
+func (l *natsLog) Debugf(string, ...any)           {}
+func (l *natsLog) Noticef(format string, v ...any) { l.write(slog.LevelDebug, format, v) }
+func (l *natsLog) Warnf(format string, v ...any)   { l.write(slog.LevelWarn, format, v) }
+func (l *natsLog) Errorf(format string, v ...any)  { l.write(slog.LevelError, format, v) }
+
+func (l *natsLog) Fatalf(format string, v ...any) {
+	message := fmt.Sprintf(format, v...)
+	l.fatal.CompareAndSwap(nil, &message)
+	l.write(slog.LevelError, format, v)
+}
+
+func (l *natsLog) write(level slog.Level, format string, v []any) {
+	message := fmt.Sprintf(format, v...)
+	if strings.Contains(message, " - cid:") { // about one connection: a stranger could fill the disk with these
+		level = slog.LevelDebug
+	}
+	l.to.Log(context.Background(), level, "nats", "message", message)
+}
