@@ -18,12 +18,12 @@ import (
 )
 
 // verifyFile trusts the key that the file names, so it is the weakest check that a user can make.
-func verifyFile(data []byte) (*events.Result, error) {
+func verifyFile(data []byte) error {
 	r, key, err := receipt.Parse(data)
-	if err != nil {
-		return nil, err
+	if err == nil {
+		_, err = receipt.Verify(r, key)
 	}
-	return receipt.Verify(r, key)
+	return err
 }
 
 func crowdedFile(t *testing.T) []byte {
@@ -146,15 +146,15 @@ func edits(v any) []any {
 func TestEditingAnyFieldFails(t *testing.T) {
 	for _, line := range [][]byte{crowdedFile(t), receipt.Marshal(logged(t, paidRun(), 1, 2), device.SignKey())} {
 		all := edits(document(t, line))
-		if len(all) < 400 {
-			t.Fatalf("only %d edits", len(all))
+		if err := verifyFile(line); err != nil || len(all) < 400 {
+			t.Fatalf("%d edits of a receipt that gives %v", len(all), err)
 		}
 		for _, edited := range all {
 			data, err := json.Marshal(edited)
 			if err != nil {
 				t.Fatal(err)
 			}
-			if _, err := verifyFile(data); err == nil {
+			if verifyFile(data) == nil {
 				t.Errorf("verified %s", data)
 			}
 		}
@@ -166,7 +166,7 @@ func TestChangingAnyByteFails(t *testing.T) {
 	for i := range line {
 		changed := slices.Clone(line)
 		changed[i]++
-		if _, err := verifyFile(changed); err == nil {
+		if verifyFile(changed) == nil {
 			t.Errorf("verified with byte %d changed: %s", i, changed)
 		}
 	}
