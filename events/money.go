@@ -9,10 +9,11 @@ type Price struct {
 	Limit     Millis `json:"limit_ms,omitempty"` // the run's time limit; no more is charged for
 }
 
-// Cost is the charge for a run of the given length. It saturates just above MaxCents.
+// Cost is the charge for a run of the given length. It saturates just above
+// MaxCents, and counts a negative term, which only a lying device quotes, as 0.
 func (p Price) Cost(ran Millis) int64 {
-	seconds := (int64(min(max(ran, 0), p.Limit, MillisOf(MaxTimeLimit))) + 999) / 1000
-	return min(min(p.Flat, MaxCents+1)+min(p.PerSecond, MaxCents+1)*seconds, MaxCents+1)
+	seconds := (int64(max(min(ran, p.Limit, MillisOf(MaxTimeLimit)), 0)) + 999) / 1000
+	return min(min(max(p.Flat, 0), MaxCents+1)+min(max(p.PerSecond, 0), MaxCents+1)*seconds, MaxCents+1)
 }
 
 // Quoted is the most that the run can cost.

@@ -46,10 +46,12 @@ func ReadTrusted(path string, privacy Privacy) ([]byte, error) {
 	if info, err = os.Stat(dir); err != nil {
 		return nil, err
 	}
-	if info.Mode()&fs.ModeSticky == 0 { // in a sticky folder, only a file's owner can replace it
-		if err := checkOwner(dir, info, OwnerWrites); err != nil {
-			return nil, err
-		}
+	dirPrivacy := OwnerWrites
+	if info.Mode()&fs.ModeSticky != 0 { // only the file's owner, or the folder's, can replace it there
+		dirPrivacy = 0
+	}
+	if err := checkOwner(dir, info, dirPrivacy); err != nil {
+		return nil, err
 	}
 	return io.ReadAll(io.LimitReader(file, MaxTrustedBytes))
 }

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -65,6 +66,8 @@ func (h Home) Pins(agent string) ([]Pin, error) {
 			pins = append(pins, *pin)
 		}
 	}
+	// File names sort otherwise: web-2.json comes before web.json.
+	slices.SortFunc(pins, func(a, b Pin) int { return strings.Compare(a.Device, b.Device) })
 	return pins, nil
 }
 
