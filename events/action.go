@@ -1,8 +1,12 @@
 package events
 
 import (
+	"bytes"
 	"path"
 	"strings"
+
+	"qalsh/events/codec"
+	"qalsh/events/text"
 )
 
 // Action is what a caller asks a device to do. Exactly one of Argv, Line and File is set.
@@ -123,4 +127,18 @@ func (a *Action) Purpose() string {
 		return "qalsh:" + strings.ToValidUTF8(path.Base(a.Argv[0]), "\uFFFD")
 	}
 	return "qalsh:sh"
+}
+
+// Equal reports whether two actions ask for the same thing.
+func (a *Action) Equal(other *Action) bool { return bytes.Equal(codec.Encode(a), codec.Encode(other)) }
+
+// String describes the action on one line, quoted so that it cannot mislead.
+func (a *Action) String() string {
+	switch {
+	case a.File != nil:
+		return "file " + text.Quote(string(a.File.Verb)) + " " + text.Quote(a.File.Path)
+	case len(a.Argv) > 0:
+		return text.QuoteArgv(a.Argv)
+	}
+	return text.Visible(a.Line)
 }

@@ -106,8 +106,11 @@ type Ruling struct {
 
 // Shell is what carries over between the lines of a chat.
 type Shell struct {
-	Dir string   `json:"dir"`
-	Env []string `json:"env,omitempty"` // NAME=value
+	Dir string `json:"dir"`
+	// Previous is where `cd -` leads.
+	Previous string `json:"previous,omitempty"`
+	// Env is what the chat changed: NAME=value, or a NAME alone that it unset.
+	Env []string `json:"env,omitempty"`
 	// Fresh is true until a line has run in it.
 	Fresh bool `json:"fresh,omitempty"`
 }
@@ -148,38 +151,4 @@ type Member struct {
 type Flood struct {
 	Caller string `json:"caller"`
 	Count  int64  `json:"count"`
-}
-
-// Record is events that are committed together or not at all: those of one
-// request, or, with no Ref, of the device.
-type Record struct {
-	Ref Ref `json:"ref"`
-	// Stray marks the refusal of an id that belongs to an earlier request.
-	Stray  bool    `json:"stray,omitempty"`
-	Events []Event `json:"events"`
-}
-
-// Leaves returns the transcript hashes that the record adds to the tree.
-func (r *Record) Leaves() []Hash {
-	var leaves []Hash
-	for i := range r.Events {
-		if leaf := r.Events[i].Leaf; leaf != nil {
-			leaves = append(leaves, leaf.Hash)
-		}
-	}
-	return leaves
-}
-
-// Position is a place in a journal: a frame's sequence number and its hash.
-type Position struct {
-	Seq  uint64 `json:"seq"`
-	Hash Hash   `json:"hash"`
-}
-
-// Commit is the records that became durable together. It is one frame, or
-// several where a record is too large for one.
-type Commit struct {
-	First   uint64   // the sequence number of its first frame, by which it can be read again
-	Last    Position // its last frame
-	Records []Record
 }

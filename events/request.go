@@ -56,6 +56,9 @@ func NewRequest(caller *identity.Secret, device identity.Key, id string, at Time
 
 func (r *Request) fullHash() Hash { return HashOf(&Request{Action: r.Action, Salt: r.Salt}) }
 
+// Commits reports whether the header's hash of the full action is this action's.
+func (r *Request) Commits() bool { return r.Header.Body.Full == r.fullHash() }
+
 // Ref returns the request's name.
 func (r *Request) Ref() Ref { return Ref{Caller: r.Header.Body.Caller, ID: r.Header.Body.ID} }
 
@@ -75,7 +78,7 @@ func (r *Request) Verify(caller identity.Key) (*Action, error) {
 		return nil, errors.New("the request is not signed by the key that this connection proved")
 	}
 	shown := r.Action.Shown()
-	if header.Full != r.fullHash() || header.Shown != HashOf(shown) {
+	if !r.Commits() || header.Shown != HashOf(shown) {
 		return nil, errors.New("the request's action is not the one that its header signs")
 	}
 	return shown, nil

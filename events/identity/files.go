@@ -1,6 +1,7 @@
 package identity
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -42,18 +43,25 @@ func ReadTrusted(path string, privacy Privacy) ([]byte, error) {
 	if err := checkOwner(path, info, privacy); err != nil {
 		return nil, err
 	}
-	dir := filepath.Dir(path)
-	if info, err = os.Stat(dir); err != nil {
+	target, err := filepath.EvalSymlinks(path)
+	if err != nil {
 		return nil, err
 	}
-	dirPrivacy := OwnerWrites
-	if info.Mode()&fs.ModeSticky != 0 { // only the file's owner, or the folder's, can replace it there
-		dirPrivacy = 0
-	}
-	if err := checkOwner(dir, info, dirPrivacy); err != nil {
+	if err := cmp.Or(checkFolder(filepath.Dir(path)), checkFolder(filepath.Dir(target))); err != nil {
 		return nil, err
 	}
 	return io.ReadAll(io.LimitReader(file, MaxTrustedBytes))
+}
+
+func checkFolder(dir string) error {
+	info, err := os.Stat(dir)
+	if err != nil {
+		return err
+	}
+	if info.Mode()&fs.ModeSticky != 0 { // only a file's owner, or the folder's, can replace it there
+		return checkOwner(dir, info, 0)
+	}
+	return checkOwner(dir, info, OwnerWrites)
 }
 
 func checkOwner(path string, info fs.FileInfo, privacy Privacy) error {
