@@ -37,6 +37,7 @@ var ErrMissing = errors.New("no such chat")
 type Store struct {
 	device *identity.Secret
 	sealer identity.Sealer
+	unfit  error
 
 	mu  sync.Mutex
 	dir string
@@ -45,8 +46,15 @@ type Store struct {
 	callers map[identity.Key]usage
 }
 
-// Open finds a device's chats. It creates nothing until one is saved.
-func Open(device *identity.Secret) (*Store, error) { return openIn(sharedMemory, device) }
+// Open finds a device's chats. It creates nothing until one is saved. On a
+// machine with no fit place for them, the store is empty and every Save says why.
+func Open(device *identity.Secret) *Store {
+	store, err := openIn(sharedMemory, device)
+	if err != nil {
+		return &Store{unfit: err}
+	}
+	return store
+}
 
 func openIn(parent string, device *identity.Secret) (*Store, error) {
 	if err := checkParent(parent); err != nil {
@@ -109,6 +117,9 @@ func (s *Store) read(path string, binding []byte) (*events.Shell, error) {
 // Save replaces a chat's state. If it fails, the chat is gone: its next line
 // must not run in the directory that the last one left.
 func (s *Store) Save(caller identity.Key, chat string, state events.Shell, now time.Time) error {
+	if s.unfit != nil {
+		return s.unfit
+	}
 	sealed := s.sealer.Seal(codec.Encode(&state), binding(caller, chat))
 	s.mu.Lock()
 	defer s.mu.Unlock()

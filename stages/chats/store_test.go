@@ -74,8 +74,7 @@ func wantNoFolder(t *testing.T, s *Store) {
 
 func TestStateIsSealedApartAndOutlastsARestart(t *testing.T) {
 	device := identity.NewSecret()
-	s, err := Open(device)
-	check(t, err)
+	s := Open(device)
 	t.Cleanup(func() { os.RemoveAll(s.Dir()) })
 	wantMissing(t, s, alice, "a", noon)
 	wantNoFolder(t, s)
@@ -93,8 +92,7 @@ func TestStateIsSealedApartAndOutlastsARestart(t *testing.T) {
 	if err != nil || bytes.Contains(stored, []byte("hunter2")) {
 		t.Errorf("the file holds %q (%v)", stored, err)
 	}
-	other, err := Open(identity.NewSecret())
-	check(t, err)
+	other := Open(identity.NewSecret())
 	wantMissing(t, other, alice, "../a", noon)
 }
 
