@@ -1,0 +1,178 @@
+// Package rig runs the real qalsh binary for tests and the benchmark: homes,
+// daemons on loopback, and agents paired with them.
+package rig
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"sync"
+	"syscall"
+
+	"qalsh/bus/client"
+	"qalsh/events/identity"
+)
+
+// Build compiles the static binary into dir. With race set it has the race
+// detector instead, and exits at the first race.
+func Build(dir string, race bool) (binary string, err error) {
+	binary = filepath.Join(dir, "qalsh")
+	build := exec.Command("go", "build", "-o", binary, "qalsh/cmd/qalsh")
+	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	if race {
+		build = exec.Command("go", "build", "-race", "-o", binary, "qalsh/cmd/qalsh")
+	}
+	if output, err := build.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("building qalsh: %w\n%s", err, output)
+	}
+	return binary, nil
+}
+
+// Home is a qalsh home, and the binary that is run in it.
+type Home struct {
+	Binary string
+	Dir    string
+}
+
+// Command prepares a run of qalsh in the home.
+func (h Home) Command(args ...string) *exec.Cmd {
+	command := exec.Command(h.Binary, args...)
+	command.Env = append(os.Environ(), "QALSH_HOME="+h.Dir, "GORACE=halt_on_error=1 atexit_sleep_ms=0")
+	return command
+}
+
+// Run runs qalsh and returns its standard output. An error holds its standard error.
+func (h Home) Run(args ...string) (string, error) {
+	var stderr bytes.Buffer
+	command := h.Command(args...)
+	command.Stderr = &stderr
+	stdout, err := command.Output()
+	if err != nil {
+		err = fmt.Errorf("qalsh %s: %w: %s", strings.Join(args, " "), err, &stderr)
+	}
+	return string(stdout), err
+}
+
+// Client opens the Go client as one of the home's agents.
+func (h Home) Client(agent string) (*client.Client, error) {
+	return client.Open(client.Options{Home: identity.Home(h.Dir), Agent: agent})
+}
+
+// Device is a device that is served on loopback.
+type Device struct {
+	Home
+	Name       string
+	Address    string
+	PolicyPath string
+
+	daemon *exec.Cmd
+	exited chan struct{}
+	mu     sync.Mutex
+	log    strings.Builder
+}
+
+// Serve creates a device with the given policy, and serves it on a free port.
+func (h Home) Serve(name, policy string) (*Device, error) {
+	d := &Device{Home: h, Name: name, Address: "127.0.0.1:0", PolicyPath: filepath.Join(h.Dir, "devices", name+".yaml")}
+	if _, err := h.Run("init-device", name); err != nil {
+		return nil, err
+	}
+	if err := d.SetPolicy(policy); err != nil {
+		return nil, err
+	}
+	return d, d.Start()
+}
+
+// SetPolicy replaces the device's policy file.
+func (d *Device) SetPolicy(policy string) error {
+	return identity.WriteFile(d.PolicyPath, []byte(policy))
+}
+
+var readyLine = regexp.MustCompile(`ready.* listen=(\S+)`)
+
+// Start starts the daemon, on the address that it had before, and returns once it serves.
+func (d *Device) Start() error {
+	daemon := d.Command("device-serve", d.Name, "--listen", d.Address)
+	stderr, err := daemon.StderrPipe()
+	if err != nil {
+		return err
+	}
+	if err := daemon.Start(); err != nil {
+		return err
+	}
+	ready, exited := make(chan string, 1), make(chan struct{})
+	d.daemon, d.exited = daemon, exited
+	go func() {
+		defer close(exited)
+		for lines := bufio.NewScanner(stderr); lines.Scan(); {
+			d.mu.Lock()
+			d.log.WriteString(lines.Text() + "\n")
+			d.mu.Unlock()
+			if match := readyLine.FindStringSubmatch(lines.Text()); match != nil {
+				ready <- match[1]
+			}
+		}
+		_ = daemon.Wait() // Stop reads its state
+	}()
+	select {
+	case d.Address = <-ready:
+		return nil
+	case <-exited:
+		return fmt.Errorf("the daemon did not start:\n%s", d.Log())
+	}
+}
+
+// Log is what the device's daemons have written to standard error.
+func (d *Device) Log() string {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.log.String()
+}
+
+// PID is the daemon's process id.
+func (d *Device) PID() int { return d.daemon.Process.Pid }
+
+// Kill ends the daemon as a crash would.
+func (d *Device) Kill() { d.signal(syscall.SIGKILL) }
+
+// Stop ends the daemon in good order. It is an error if that, or anything
+// before it but a Kill, made the daemon fail.
+func (d *Device) Stop() error {
+	d.signal(syscall.SIGTERM)
+	if d.daemon.ProcessState.ExitCode() > 0 {
+		return fmt.Errorf("the daemon failed:\n%s", d.Log())
+	}
+	return nil
+}
+
+func (d *Device) signal(signal syscall.Signal) {
+	_ = d.daemon.Process.Signal(signal) // it may have exited
+	<-d.exited
+}
+
+// Pair makes an agent in a home, which may be the device's own, and pairs it.
+// inviteFlags are those of `qalsh invite`, such as --credit.
+func (d *Device) Pair(home Home, agent string, inviteFlags ...string) error {
+	token, err := d.Run(append([]string{"invite", d.Name, "--agent", agent}, inviteFlags...)...)
+	if err != nil {
+		return err
+	}
+	if !identity.Home(home.Dir).Has(identity.Agent, agent) {
+		if _, err := client.InitAgent(identity.Home(home.Dir), agent); err != nil {
+			return err
+		}
+	}
+	caller, err := home.Client(agent)
+	if err != nil {
+		return err
+	}
+	_, err = caller.Accept(context.Background(), token, false)
+	return errors.Join(err, caller.Close())
+}
