@@ -10,6 +10,8 @@ import (
 
 const (
 	contextLines = 3
+	// compareBytes is how much unchanged text is passed over at a time.
+	compareBytes = 256
 	// diffMarkBytes is room for the remarks that can end a part of a hunk.
 	diffMarkBytes = 72
 )
@@ -18,15 +20,8 @@ const (
 // maxBytes. An edit is one splice, so all lines between the first and the last
 // that differ are shown as replaced.
 func unifiedDiff(name, before, after string, maxBytes int) string {
-	same := 0
-	for same < min(len(before), len(after)) && before[same] == after[same] {
-		same++
-	}
-	from := lineStart(before, same)
-	tail := 0
-	for tail < min(len(before), len(after))-from && before[len(before)-1-tail] == after[len(after)-1-tail] {
-		tail++
-	}
+	from := lineStart(before, commonPrefix(before, after))
+	tail := commonSuffix(before[from:], after[from:])
 	if lineStart(before, len(before)-tail) != len(before)-tail || lineStart(after, len(after)-tail) != len(after)-tail {
 		tail = len(before) - skipLines(before, len(before)-tail, 1)
 	}
@@ -51,6 +46,24 @@ func unifiedDiff(name, before, after string, maxBytes int) string {
 	}
 	room := maxBytes - len(header)
 	return text.Clip(hunk(room/8, room*3/8), maxBytes)
+}
+
+func commonPrefix(a, b string) (n int) {
+	for _, stride := range []int{compareBytes, 1} {
+		for n+stride <= min(len(a), len(b)) && a[n:n+stride] == b[n:n+stride] {
+			n += stride
+		}
+	}
+	return n
+}
+
+func commonSuffix(a, b string) (n int) {
+	for _, stride := range []int{compareBytes, 1} {
+		for n+stride <= min(len(a), len(b)) && a[len(a)-n-stride:len(a)-n] == b[len(b)-n-stride:len(b)-n] {
+			n += stride
+		}
+	}
+	return n
 }
 
 func lineStart(lines string, offset int) int { return strings.LastIndexByte(lines[:offset], '\n') + 1 }

@@ -171,9 +171,9 @@ func TestDiff(t *testing.T) {
 	random := rand.New(rand.NewSource(3))
 	some := func() string { return randomText(random, 14, "a", "b", "\n", "\n", "\r\n") }
 	for range 3000 {
-		head, tail := some(), some()
+		head, tail := strings.Repeat(some(), 1+random.Intn(2)*90), strings.Repeat(some(), 1+random.Intn(2)*90)
 		before, after := head+some()+tail, head+some()+tail
-		if diff := unifiedDiff("/f", before, after, 4096); patch(t, before, diff) != after {
+		if diff := unifiedDiff("/f", before, after, 1<<16); patch(t, before, diff) != after {
 			t.Fatalf("%q to %q:\n%s", before, after, diff)
 		}
 		if diff := unifiedDiff("/f", before, after, 40); len(diff) > 40 {

@@ -22,6 +22,7 @@ const clippedLineBytes = 4 << 10
 func (t *task) read(ctx context.Context) (Result, error) {
 	return t.withFile(ctx, func(source *os.File, stat *unix.Stat_t) (Result, error) {
 		page := &pager{first: max(t.op.Offset, 1), limit: t.op.Limit, maxBytes: t.maxBytes}
+		page.text = make([]byte, 0, min(stat.Size, int64(t.maxBytes+clippedLineBytes)))
 		decoded := transform.NewWriter(page, decoder())
 		size, hash, err := pump(ctx, decoded, source)
 		if err := errors.Join(err, decoded.Close()); err != nil {
