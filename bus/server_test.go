@@ -58,7 +58,7 @@ func TestTheStoreIsLocked(t *testing.T) {
 	config := Config{StoreDir: t.TempDir()}
 	first, err := Start(config)
 	must(t, err)
-	if _, err := Start(config); !errors.Is(err, ErrLocked) {
+	if _, err := Start(config); !errors.Is(err, ErrLocked) || !Locked(config.StoreDir) {
 		t.Fatalf("a second server: %v", err)
 	}
 	if first.Addr() != "" {
@@ -68,6 +68,9 @@ func TestTheStoreIsLocked(t *testing.T) {
 		t.Fatal("writes are not synced")
 	}
 	first.Close()
+	if Locked(config.StoreDir) {
+		t.Fatal("the lock outlasts its server")
+	}
 	second, err := Start(config)
 	must(t, err)
 	second.Close()

@@ -36,14 +36,31 @@ func TestMessagesArriveWhole(t *testing.T) {
 			for _, size := range []int{0, 1, fits, fits + 1, 2 * fits, events.MaxCallBytes} {
 				c.echo(randomBytes(size))
 			}
-			bulk := randomBytes(BulkChunkBytes + 1)
-			must(t, c.SendBulk(bulk))
-			if !bytes.Equal(await(t, c.received), bulk) {
-				t.Fatal("the bulk message changed")
-			}
 			wantError(t, c.Send(make([]byte, events.MaxCallBytes+1)), ErrTooLarge, "2097152")
 			c.echo([]byte("still open"))
 		})
+	}
+}
+
+func TestBulkChunksGrowOnceTheLinkKeepsUp(t *testing.T) {
+	config := newDevice(t).start().agent()
+	tap := newRelay(t, &config)
+	c, bulk := dial(t, config), randomBytes(BulkChunkBytes+1)
+	largestChunk := func() (size int) {
+		must(t, c.SendBulk(bulk))
+		if !bytes.Equal(await(t, c.received), bulk) {
+			t.Fatal("the bulk message changed")
+		}
+		tap.set(func() { size = slices.Max(tap.sizes) })
+		return size
+	}
+	if size := largestChunk(); size != ChunkBytes {
+		t.Fatalf("an untried link got a chunk of %d bytes", size)
+	}
+	for sent := 0; largestChunk() != BulkChunkBytes; sent++ {
+		if sent == 100 {
+			t.Fatal("the chunks never grew")
+		}
 	}
 }
 

@@ -44,6 +44,7 @@ type Conversation struct {
 	turn     sync.Mutex // held for a whole message
 	inFlight atomic.Int64
 	credited chan struct{}
+	pace     atomic.Int64 // what the peer has credited, halved at each heartbeat
 
 	sealing sync.Mutex // held for one chunk, so that credits pass a message that waits
 	out     *ratchet
@@ -68,8 +69,14 @@ func newConversation(l link, out *ratchet) *Conversation {
 // the peer is more than WindowBytes behind.
 func (c *Conversation) Send(message []byte) error { return c.send(message, ChunkBytes) }
 
-// SendBulk is Send in larger chunks, for a copy's data.
-func (c *Conversation) SendBulk(message []byte) error { return c.send(message, BulkChunkBytes) }
+// SendBulk is Send for a copy's data. It uses large chunks while the link keeps
+// up: on a slow one, a chunk that took seconds would pass for silence.
+func (c *Conversation) SendBulk(message []byte) error {
+	if c.pace.Load() < WindowBytes/4 {
+		return c.Send(message)
+	}
+	return c.send(message, BulkChunkBytes)
+}
 
 func (c *Conversation) send(message []byte, chunkBytes int) error {
 	if len(message) > c.maxSend {

@@ -41,6 +41,7 @@ func (c *Conversation) listen(in *ratchet) error {
 			}
 			continue
 		case <-ticks.C:
+			c.pace.Store(c.pace.Load() / 2)
 			if silent++; silent > SilentBeats {
 				return fmt.Errorf("the other side has been silent for %v", SilentBeats*c.heartbeat)
 			}
@@ -73,6 +74,7 @@ func (c *Conversation) take(next chunk) error {
 		if c.inFlight.Add(-int64(next.count)) < 0 {
 			return errProtocol
 		}
+		c.pace.Add(int64(next.count))
 		if next.count > 0 && len(c.credited) == 0 {
 			c.credited <- struct{}{}
 		}

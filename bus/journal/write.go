@@ -104,7 +104,7 @@ func (j *Journal) commit(batch []queued, size int) error {
 // it again is safe, since the stream takes it only straight after seq-1.
 func (j *Journal) store(seq uint64, frame []byte) error {
 	for attempt := 1; ; attempt++ {
-		retryAt := time.Now().Add(j.stream.patience)
+		sent := time.Now()
 		err := j.stream.put(seq, frame)
 		if errors.Is(err, errTaken) {
 			err = j.readBack(seq, frame)
@@ -120,7 +120,7 @@ func (j *Journal) store(seq uint64, frame []byte) error {
 			return err
 		}
 		j.setDoubt(err)
-		time.Sleep(time.Until(retryAt))
+		time.Sleep(j.stream.patience - time.Since(sent))
 	}
 }
 
