@@ -1,13 +1,11 @@
 package runner
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
-	"strings"
 	"sync"
 	"time"
 
@@ -29,8 +27,6 @@ const (
 	// pipeBytes is what a pipe holds unless a command enlarges it, and maxPipeBytes if it does.
 	pipeBytes    = 64 << 10
 	maxPipeBytes = 1 << 20
-	// maxNamed bounds the programs that a note names.
-	maxNamed = 8
 )
 
 var pipeBuffers = sync.Pool{New: func() any { return new([pipeBytes]byte) }}
@@ -43,9 +39,8 @@ type run struct {
 	// stdio is what commands get. Its pipes stay open to the end, so that only output and the exit wake the worker.
 	stdio [3]*os.File
 	// watched is stdout, stderr, and whatever says that the run is over.
-	watched    [3]unix.PollFd
-	sudoFailed bool
-	notes      []string
+	watched [3]unix.PollFd
+	sudo    sudoWatch
 }
 
 func (a *attendant) newRun(task *Task) (*run, error) {
@@ -110,7 +105,7 @@ func (r *run) argv(task *Task) Result {
 	}
 	if !r.relayUntil(process.Exited) {
 		go process.Wait()
-		return Result{Ran: true, Interrupted: true}
+		return Result{Ran: true, Interrupted: true, Notes: []string{unstoppableNote}}
 	}
 	exit := exitOf(process.Wait())
 	return Result{Exit: exit, Ran: true, Interrupted: r.ctx.Err() != nil && exit.Signal != 0}
@@ -141,7 +136,7 @@ func (r *run) line(task *Task) Result {
 	}()
 	defer bell.Close()
 	if !r.relayUntil(finished) {
-		return Result{Ran: true, Interrupted: true, State: &task.Line.State}
+		return Result{Ran: true, Interrupted: true, State: &task.Line.State, Notes: []string{unstoppableNote}}
 	}
 	done := <-outcome
 	result := Result{
@@ -174,7 +169,6 @@ func (r *run) relayUntil(over int) bool {
 		case killed.IsZero():
 			killed = tidied
 		case tidied.Sub(killed) > dyingWait:
-			r.notes = append(r.notes, "the command could not be stopped: it runs as another user, or is stuck in the kernel")
 			return false
 		}
 	}
@@ -188,8 +182,9 @@ func (r *run) relay() (total int) {
 		}
 		buffer := pipeBuffers.Get().(*[pipeBytes]byte)
 		if n, _ := unix.Read(int(r.watched[i].Fd), buffer[:]); n > 0 {
-			// However deep in a script sudo was, this is how it complains.
-			r.sudoFailed = r.sudoFailed || kind == frameStderr && bytes.Contains(buffer[:n], []byte("sudo: "))
+			if kind == frameStderr && r.Box.BarsSudo() {
+				r.sudo.scan(buffer[:n])
+			}
 			_ = r.lane.send(kind, buffer[:n]) // with the daemon gone, the run is being killed
 			total += n
 		}
@@ -208,26 +203,9 @@ func (r *run) finish(result Result) Result {
 	}
 	r.closeStreams()
 
-	if len(left.Stopped) > 0 {
-		r.notes = append(r.notes, "stopped what the command left running ("+nameSome(left.Stopped)+"); use an async job for anything that must go on")
+	result.Notes = append(result.Notes, leftoverNotes(left)...)
+	if r.sudo.complained {
+		result.Notes = append(result.Notes, sudoNote)
 	}
-	if len(left.Surviving) > 0 {
-		r.notes = append(r.notes, "could not stop "+nameSome(left.Surviving)+", which runs as another user or is stuck in the kernel")
-	}
-	if r.sudoFailed && r.Box.BarsSudo() {
-		r.notes = append(r.notes, "sudo cannot work in this sandbox; it needs the policy's run_as to name a user who has it, and sandbox: auto")
-	}
-	result.Notes = append(result.Notes, r.notes...)
 	return result
-}
-
-func nameSome(programs []string) string {
-	var names []string
-	for _, program := range programs[:min(len(programs), maxNamed)] {
-		names = append(names, text.Quote(program))
-	}
-	if len(programs) > maxNamed {
-		names = append(names, "and more")
-	}
-	return strings.Join(names, ", ")
 }
