@@ -29,6 +29,9 @@ func Parse(src string) (*Script, error) {
 	for _, stmt := range file.Stmts {
 		r.list(stmt, Sequence)
 	}
+	if strings.Contains(src, "\\\n") {
+		walk(file, r.comments)
+	}
 	if r.err != nil {
 		return nil, r.err
 	}
@@ -125,11 +128,14 @@ func (r *reader) plain(stmt *syntax.Stmt) {
 	if stmt.Negated {
 		r.refuse(stmt, "negation, !", "swap && and ||")
 	}
-	for _, comment := range stmt.Comments {
-		if strings.HasSuffix(comment.Text, "\\\n") { // the parser, unlike bash, joins the next line on
-			r.refuse(&comment, "a backslash at the end of a comment", "leave it out")
-		}
+}
+
+// comments refuses a comment that the parser, unlike bash, would join the next line to.
+func (r *reader) comments(node syntax.Node) bool {
+	if comment, ok := node.(*syntax.Comment); ok && strings.HasSuffix(comment.Text, "\\\n") {
+		r.refuse(comment, "a backslash at the end of a comment", "leave it out")
 	}
+	return r.err == nil
 }
 
 func (r *reader) command(stmt *syntax.Stmt) {

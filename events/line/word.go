@@ -13,8 +13,8 @@ type quoting string
 
 const (
 	bare         quoting = "" // any character
-	doubleQuotes quoting = "$`\\\""
-	hereDocument quoting = "$`\\"
+	doubleQuotes quoting = "$`\\\n\""
+	hereDocument quoting = "$`\\\n"
 )
 
 // unquoted turns syntax into parts, and asks expansion for all that is not text.
@@ -63,7 +63,9 @@ func appendUnescaped(parts []Part, text string, in quoting) []Part {
 		if i > from {
 			parts = append(parts, Part{Text: text[from:i], Quoted: in != bare})
 		}
-		parts = append(parts, Part{Text: text[i+1 : i+2], Quoted: true})
+		if text[i+1] != '\n' { // the parser leaves a line's continuation in if it follows a backslash
+			parts = append(parts, Part{Text: text[i+1 : i+2], Quoted: true})
+		}
 		i++
 		from = i + 1
 	}
@@ -112,6 +114,9 @@ func isAssignment(text string) bool {
 func (r *reader) parts(word *syntax.Word, in quoting) []Part {
 	if word == nil {
 		return nil
+	}
+	if strings.Contains(spanOf(r.src, word).in(r.src), "$\\\n") { // the parser takes it for a plain $
+		r.refuse(word, "a line continued just after a $", "break it elsewhere")
 	}
 	for _, node := range word.Parts {
 		if quoted, ok := node.(*syntax.SglQuoted); ok && quoted.Dollar && strings.Contains(strings.ReplaceAll(quoted.Value, `\\`, ""), `\c`) {
@@ -165,7 +170,7 @@ func (r *reader) tildes(word *syntax.Word, parts []Part, assigned bool) []Part {
 			if user < 0 && i+1 < len(parts) {
 				break // quoting or a variable in the name leaves the tilde as it is
 			}
-			if user != 0 && at+1 < len(text) {
+			if at+1 < len(text) && (user != 0 || !assigned && text[at+1] == ':') {
 				r.refuse(word, "~name", "write the folder's full path, or quote the tilde")
 			}
 			marked = append(marked, Part{Text: text[from:at]}, Part{Kind: Home, Quoted: true})
