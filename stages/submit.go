@@ -10,8 +10,12 @@ import (
 	"qalsh/runner/files"
 )
 
-// maxLivePerCaller bounds the requests that one caller has queued, parked or running.
-const maxLivePerCaller = 512
+const (
+	// maxLivePerCaller bounds the requests that one caller has queued, parked or running.
+	maxLivePerCaller = 512
+	// maxRecordedArgs is the longest argv whose refusal still fits in a record.
+	maxRecordedArgs = 8 * events.MaxArgs
+)
 
 // Submission is a request from a caller whose channel has proved its keys.
 type Submission struct {
@@ -90,6 +94,10 @@ func (p *Pipeline) endingOf(r *request) (Ending, error) {
 // receive checks the signature. What fails here is not a request of this
 // caller's, so no receipt could be made for it.
 func (p *Pipeline) receive(s *Submission, policyHash events.Hash) (*request, error) {
+	if words := len(s.Request.Action.Argv); words > maxRecordedArgs {
+		p.limits.countFlood(s.Caller.Name)
+		return nil, fault(events.FaultInvalid, "the command has %d words, and the limit is %d", words, events.MaxArgs)
+	}
 	shown, err := s.Request.Verify(s.Caller.Keys.Sign)
 	if err != nil {
 		p.limits.countFlood(s.Caller.Name)
