@@ -44,3 +44,12 @@ func RouteOf(subject string) (Route, bool) {
 func (r Route) Subject(lane Lane) string {
 	return "qalsh." + r.Device + "." + r.Login + "." + r.ID + "." + string(lane)
 }
+
+// Callers returns the route of every conversation with a device.
+func Callers(device identity.Key) Route {
+	return Route{Device: device.Fingerprint(), Login: Any, ID: Any}
+}
+
+// Takeover is the subject on which a hub's new leader tells every caller that
+// its conversation with the last one is over.
+func (r Route) Takeover() string { return "qalsh." + r.Device + ".takeover" }

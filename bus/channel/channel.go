@@ -5,6 +5,7 @@ package channel
 
 import (
 	"errors"
+	"fmt"
 	"time"
 
 	"qalsh/bus"
@@ -13,9 +14,12 @@ import (
 // Why a conversation does not start or go on. They come wrapped.
 var (
 	ErrKeyMismatch = errors.New("the device's key is not the pinned one")
-	ErrNotAdmitted = errors.New("the device does not admit this key")
+	ErrNotAdmitted = bus.ErrNotAdmitted
 	ErrUnreachable = errors.New("the device cannot be reached")
 	ErrClosed      = errors.New("the conversation is closed")
+	// ErrOffline means that nobody serves those keys on the relay, and nothing was
+	// sent. For a hub, no node leads just now. It is an ErrUnreachable.
+	ErrOffline = fmt.Errorf("%w: it is offline", ErrUnreachable)
 	// ErrTooLarge refuses one message, and leaves the conversation open.
 	ErrTooLarge = errors.New("the message is too large")
 )

@@ -18,16 +18,20 @@ import (
 	"github.com/nats-io/nkeys"
 
 	"qalsh/bus"
+	"qalsh/bus/relay"
 	"qalsh/events"
 	"qalsh/events/identity"
 )
 
 // DialConfig says which device to reach, and as whom.
 type DialConfig struct {
-	// One of these three says where the device is.
+	// One of these four says where the device is.
 	Address string // HOST:PORT
 	Socket  string
 	Server  *bus.Server
+	Relay   *relay.Conn // shared, and logged in with the same key as Login
+	// Hub says that Device is a hub's keys, whose services ServeHub answers on Relay.
+	Hub bool
 
 	Self *identity.Secret
 	// Login is an invite's secret, or nil to log in as Self.
