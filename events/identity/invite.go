@@ -1,19 +1,12 @@
 package identity
 
 import (
-	"bytes"
-	"crypto/sha256"
-	"encoding/base64"
 	"errors"
-	"strings"
 	"time"
-
-	"qalsh/events/codec"
 )
 
 const (
-	tokenPrefix   = "qalsh1_"
-	tokenSumBytes = 4
+	tokenPrefix = "qalsh1_"
 	// DefaultInviteTTL is how long an invite can be accepted.
 	DefaultInviteTTL = 24 * time.Hour
 )
@@ -31,31 +24,17 @@ type Invite struct {
 	Seed Key `json:"seed"`
 }
 
-// Token returns the invite as one word. A checksum tells a bad paste from a bad key.
-func (i Invite) Token() string {
-	body := codec.Encode(&i)
-	sum := sha256.Sum256(body)
-	return tokenPrefix + base64.RawURLEncoding.EncodeToString(append(body, sum[:tokenSumBytes]...))
-}
+// Token returns the invite as one word.
+func (i Invite) Token() string { return EncodeToken(tokenPrefix, &i) }
 
 // ParseInvite reads a token, ignoring the white space that pasting adds.
 func ParseInvite(token string) (*Invite, error) {
-	encoded, ok := strings.CutPrefix(strings.Join(strings.Fields(token), ""), tokenPrefix)
-	if !ok {
+	invite, err := DecodeToken[Invite](tokenPrefix, token)
+	if errors.Is(err, ErrOtherToken) {
 		return nil, errors.New("this is not an invite: a token from `qalsh invite` starts with " + tokenPrefix)
 	}
-	damaged := errors.New("the invite is cut short or mistyped: copy the whole token again")
-	raw, err := base64.RawURLEncoding.DecodeString(encoded)
-	if err != nil || len(raw) < tokenSumBytes {
-		return nil, damaged
-	}
-	body, tail := raw[:len(raw)-tokenSumBytes], raw[len(raw)-tokenSumBytes:]
-	if sum := sha256.Sum256(body); !bytes.Equal(tail, sum[:tokenSumBytes]) {
-		return nil, damaged
-	}
-	invite, err := codec.Decode[Invite](body)
 	if err != nil {
-		return nil, damaged
+		return nil, err
 	}
 	// Both names end up in file names and on terminals.
 	if err := errors.Join(CheckName("device", invite.Device), CheckName("agent", invite.Agent)); err != nil {
