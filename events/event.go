@@ -111,6 +111,8 @@ type Shell struct {
 	Previous string `json:"previous,omitempty"`
 	// Env is what the chat changed: NAME=value, or a NAME alone that it unset.
 	Env []string `json:"env,omitempty"`
+	// Policy is the one in force when the state was saved.
+	Policy Hash `json:"policy,omitzero"`
 	// Fresh is true until a line has run in it.
 	Fresh bool `json:"fresh,omitempty"`
 }

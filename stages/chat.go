@@ -24,7 +24,13 @@ func (p *Pipeline) enterChat(r *request) *events.Refusal {
 		return refusal
 	}
 	shell, err := p.Chats.Load(r.Ref.Caller, action.Chat, time.Now())
-	if err == nil {
+	switch {
+	case err != nil:
+	case shell.Fresh:
+		return nil
+	case shell.Policy != r.version.Hash && !r.version.Policy.Keeps(r.caller.Name, shell):
+		return p.resetChat(r, "the device's policy no longer allows its directory or variables")
+	default:
 		r.shell = shell
 		return nil
 	}
@@ -90,6 +96,7 @@ func (p *Pipeline) resetChat(r *request, why string) *events.Refusal {
 }
 
 func (p *Pipeline) saveChat(r *request, shell events.Shell) error {
+	shell.Policy = r.version.Hash
 	return p.Chats.Save(r.Ref.Caller, r.Action().Chat, shell, time.Now())
 }
 

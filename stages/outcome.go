@@ -39,7 +39,7 @@ func (p *Pipeline) outcomeOf(r *request, cause error, result *runner.Result, err
 	outcome := &events.Outcome{Duration: ran, Notes: result.Notes, Refusal: result.Refusal}
 	exit, signal, charged := int64(result.Exit.Code), int64(result.Exit.Signal), result.Ran && !result.NotInstalled
 	if file := result.File; file != nil {
-		outcome.File, outcome.Refusal, outcome.Notes = file.File, file.Refusal, file.Notes
+		outcome.File = file.File
 		r.printed.file(file)
 		exit, charged = exitOf(file), file.Refusal == nil
 		// An operation that was completed is reported so, even if it was told to stop meanwhile.
@@ -89,12 +89,8 @@ func (r *request) interruption(outcome *events.Outcome, cause error) {
 
 // carryOver saves a line's shell for its chat, and tells the caller where it is. after is nil if the line was killed.
 func (p *Pipeline) carryOver(r *request, after *events.Shell, outcome *events.Outcome) {
-	if outcome.Refusal != nil && outcome.Refusal.Code == events.CodeChatLost && r.ownsChat() {
-		outcome.Refusal = p.resetChat(r, "its directory is gone")
-		return
-	}
 	fresh, next := r.shell.Fresh, r.shell
-	if after != nil && outcome.Status != events.Refused {
+	if after != nil {
 		next = *after
 	}
 	next.Fresh = fresh && outcome.Status == events.Refused

@@ -106,14 +106,15 @@ func (r *request) task() runner.Task {
 	task := runner.Task{Confinement: policy.Confinement(), Path: policy.Path, Dir: r.shell.Dir, Stdin: action.Stdin}
 	switch {
 	case action.File != nil:
-		task.File = &files.Request{Op: *action.File, Scope: policy.Scope(r.caller.Name), MaxBytes: r.verdict.MaxOutput}
+		task.File = &files.Request{Op: *action.File, Scope: r.verdict.Scope, MaxBytes: r.verdict.MaxOutput}
 		if action.Chat != "" {
 			task.File.Dir = r.shell.Dir
 		}
 	case r.verdict.Argv != nil:
 		task.Argv = r.verdict.Argv
 	default:
-		task.Line = &runner.Line{Text: action.Line, Mode: r.verdict.Mode, State: r.shell, Scope: policy.Scope(r.caller.Name)}
+		task.Dir = policy.Workdir
+		task.Line = &runner.Line{Text: action.Line, Mode: r.verdict.Mode, State: r.shell, Scope: r.verdict.Scope}
 	}
 	return task
 }

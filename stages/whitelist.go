@@ -33,14 +33,16 @@ func (r *request) ask() policy.Ask {
 // judgeAgain holds a request that has waited to the policy as it is now. What
 // the caller agreed to pay, and whether a person has seen it, cannot change.
 func (p *Pipeline) judgeAgain(r *request) *events.Refusal {
+	judgedBy := r.Ruling.Policy
 	r.version = p.currentPolicy()
 	if refusal := through(r, p.standingOf, p.scan, (*request).judge); refusal != nil {
 		return refusal
 	}
 	agreed, price := r.Price, r.verdict.Price
-	if price.Flat > agreed.Flat || price.PerSecond > agreed.PerSecond || r.verdict.Manual && r.Approval == nil {
+	dearer := price.Flat > agreed.Flat || price.PerSecond > agreed.PerSecond
+	if dearer || r.verdict.Manual && r.Approval == nil || judgedBy != r.version.Hash && !r.version.Policy.Keeps(r.caller.Name, r.shell) {
 		return events.Refuse(events.StageWhitelist, events.CodePolicyChanged,
-			"the policy changed while the request waited, and it now costs more or needs approval; send it again with a new id")
+			"the policy changed while the request waited: it now costs more, needs approval, or may not run in that directory or with those variables; send it again with a new id")
 	}
 	price.Limit = min(price.Limit, agreed.Limit)
 	if refusal := r.checkPrice(price); refusal != nil {
