@@ -23,7 +23,8 @@ func TestHiddenPathsAreOutOfReach(t *testing.T) {
 			writeFile(t, policy, "SECRET", 0o644)
 			writeFile(t, d.work+"/conf/other", "plain", 0o644)
 			must(t, os.Symlink(d.home, d.base+"/alias"))
-			d.Hidden, d.Read = []string{d.base + "/alias", d.home + "/key", policy, chats}, []string{d.base}
+			must(t, os.Symlink(policy, d.home+"/policy.yaml"))
+			d.Hidden, d.Read = []string{d.home, d.base + "/alias/key", d.home + "/policy.yaml", chats}, []string{d.base}
 			enforced := d.enforced()
 			key, daemon := d.home+"/key", "/proc/"+strconv.Itoa(os.Getpid())
 			d.denied("cat "+key, "cat "+policy, "echo x >"+policy, "rm "+policy, "touch "+d.home+"/new", "mv "+d.home+" moved",

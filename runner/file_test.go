@@ -104,6 +104,9 @@ func BenchmarkCopy(b *testing.B) {
 			for b.Loop() {
 				op, stream := events.FileOp{Verb: verb, Path: "f"}, files.Copy{Download: io.Discard}
 				if verb == events.FileUpload {
+					b.StopTimer()
+					must(b, os.RemoveAll(d.work+"/f")) // or its hash would be timed too
+					b.StartTimer()
 					op.Size, stream = int64(len(data)), files.Copy{Upload: bytes.NewReader(data), Sum: sum}
 				}
 				if got := d.copy(b.Context(), op, stream); got.File.File == nil {

@@ -127,7 +127,9 @@ func (w *worker) outlive() {
 		proctree.SweepCgroups()
 	}
 	_ = w.tether.SetReadDeadline(time.Now().Add(stopWait)) // it is open until the line below
-	w.lastWords = strings.TrimSpace(string(<-words))
+	if w.lastWords = strings.TrimSpace(string(<-words)); w.lastWords == "" && err == nil && !state.Success() {
+		w.lastWords = "its keeper ended with " + state.String()
+	}
 	w.tether.Close()
 	close(w.gone)
 }

@@ -13,7 +13,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"qalsh/events/codec"
-	"qalsh/runner/proctree"
 	"qalsh/runner/sandbox"
 )
 
@@ -73,7 +72,7 @@ func Main() {
 	syscall.Exit(0)
 }
 
-// setupFile is kept for the process's life, so that no finaliser closes it.
+// setupFile passes from role to role, so no finaliser may close it.
 var setupFile *os.File
 
 func readSetup() (*setup, error) {
@@ -91,74 +90,6 @@ func inheritedCgroup() *os.File {
 		return nil
 	}
 	return os.NewFile(cgroupFD, "cgroup")
-}
-
-// keep starts the worker, and kills all beneath this process once the worker or the daemon is gone.
-func keep(s *setup) error {
-	// A signal meant for the daemon must not end the one that clears up after it.
-	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGTERM, unix.SIGPIPE)
-	if err := keepDescriptorsFromChildren(); err != nil {
-		return err
-	}
-	forest, err := proctree.Adopt(nil)
-	if err != nil {
-		return err
-	}
-	proctree.SweepCgroups()
-	var cgroup *proctree.Cgroup
-	if s.Box.AllowsCgroups() {
-		cgroup, _ = proctree.MakeCgroup(s.User.UID) // many users have none, and the worker says which it got
-	}
-	pid, exited, err := startSandbox(s, cgroup)
-	if cgroup != nil && err != nil { // containers often bar the call that starts a process in a cgroup
-		cgroup.Remove()
-		cgroup = nil
-		pid, exited, err = startSandbox(s, nil)
-	}
-	if err != nil {
-		return fmt.Errorf("starting a process for hidden=%s: %w", s.Box.Means, err)
-	}
-	if cgroup != nil {
-		defer cgroup.Remove()
-	}
-	defer forest.Clear()
-	unix.Close(controlFD)
-	// Not sooner: a child's user namespace can be given its ids only while it can be dumped.
-	if err := forbidDumps(); err != nil {
-		return err
-	}
-	ends := []unix.PollFd{{Fd: int32(exited), Events: unix.POLLIN}, {Fd: int32(unix.Stdin), Events: unix.POLLIN}}
-	for ends[0].Revents|ends[1].Revents == 0 {
-		poll(ends, -1)
-	}
-	var status unix.WaitStatus
-	if ended, _ := unix.Wait4(pid, &status, unix.WNOHANG, nil); ended == pid && status.Signaled() {
-		fmt.Fprintln(os.Stderr, "signal:", status.Signal())
-	}
-	return nil
-}
-
-func startSandbox(s *setup, cgroup *proctree.Cgroup) (pid, exited int, err error) {
-	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
-	if err != nil {
-		return 0, 0, err
-	}
-	defer null.Close()
-	argv := []string{roleSandbox}
-	attr := syscall.ProcAttr{
-		Files: []uintptr{null.Fd(), null.Fd(), os.Stderr.Fd(), controlFD, setupFD},
-		Sys:   &syscall.SysProcAttr{Setsid: true, PidFD: &exited},
-	}
-	if cgroup != nil {
-		argv, attr.Files = append(argv, killByCgroup), append(attr.Files, cgroup.Worker.Fd())
-		attr.Sys.UseCgroupFD, attr.Sys.CgroupFD = true, int(cgroup.Worker.Fd())
-	}
-	s.Box.Isolate(attr.Sys)
-	pid, err = syscall.ForkExec(ownProgram, argv, &attr)
-	if err == nil && exited < 0 {
-		err = fmt.Errorf("qalsh needs Linux 5.3 or later: %w", unix.ENOSYS)
-	}
-	return pid, exited, err
 }
 
 // enterSandbox confines this process and turns it into the worker.
@@ -190,12 +121,3 @@ func keepDescriptorsFromChildren() error {
 
 // forbidDumps closes this process's memory, environment and descriptors to others of its user.
 func forbidDumps() error { return unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) }
-
-// poll waits for an event or a signal, and reports whether the time ran out.
-func poll(fds []unix.PollFd, millis int) (timedOut bool) {
-	for i := range fds {
-		fds[i].Revents = 0
-	}
-	n, err := unix.Poll(fds, millis)
-	return n == 0 && err == nil
-}

@@ -209,3 +209,12 @@ func (r *run) finish(result Result) Result {
 	}
 	return result
 }
+
+// poll waits for an event or a signal, and reports whether the time ran out.
+func poll(fds []unix.PollFd, millis int) (timedOut bool) {
+	for i := range fds {
+		fds[i].Revents = 0
+	}
+	n, err := unix.Poll(fds, millis)
+	return n == 0 && err == nil
+}

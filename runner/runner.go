@@ -8,7 +8,7 @@
 //	    └ commands
 //
 // Read runner.go, worker.go and converse.go for the daemon's side, then
-// main.go, serve.go and run.go for the other.
+// main.go, keeper.go, serve.go and run.go for the other.
 package runner
 
 import (

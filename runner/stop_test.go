@@ -121,6 +121,16 @@ func TestADeadWorkerOrKeeperIsReplaced(t *testing.T) {
 	}
 }
 
+func TestACommandGainsNothingByHaltingItsWorker(t *testing.T) {
+	for signal, want := range map[string]string{"STOP": "suspended", "KILL": "signal: killed"} {
+		d := newDevice(t, sandbox.Auto)
+		_, err := d.background(escapee("escaped") + "kill -" + signal + " $PPID; sleep 300").wait(t)
+		if err == nil || !strings.Contains(err.Error(), want) || alive(d.pidIn("escaped")) {
+			t.Errorf("%s: %v", signal, err)
+		}
+	}
+}
+
 // daemonCommand is a daemon in a process of its own, started by a shell after prelude, that runs one script.
 func daemonCommand(t *testing.T, d *device, prelude, script string) *exec.Cmd {
 	self, err := os.Executable()

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"sync"
@@ -20,6 +21,8 @@ import (
 const (
 	// stopWait is how long a worker gets to stop a task, and a keeper to stop its worker.
 	stopWait = 8 * time.Second
+	// deathWait is how long a worker that has closed a lane gets to turn out dead.
+	deathWait = 2 * time.Second
 	// maxIdleLanes bounds the lanes that are kept for later tasks.
 	maxIdleLanes = 32
 )
@@ -93,11 +96,18 @@ func (w *worker) dismiss() {
 // stop dismisses the worker and waits until it is gone.
 func (w *worker) stop() {
 	w.dismiss()
-	select {
-	case <-w.gone:
-	case <-time.After(stopWait):
+	if !w.goneWithin(stopWait) {
 		_ = w.keeper.Kill() // it may have just exited
 		<-w.gone
+	}
+}
+
+func (w *worker) goneWithin(limit time.Duration) bool {
+	select {
+	case <-w.gone:
+		return true
+	case <-time.After(limit):
+		return false
 	}
 }
 
@@ -171,7 +181,12 @@ func (w *worker) run(ctx context.Context, task *Task, message []byte, streams *S
 
 // fail stops a worker that is dead or cannot be believed, and says why.
 func (w *worker) fail(cause error) error {
+	// A dying worker's sockets close just before its keeper learns how it died.
+	if errors.Is(cause, io.EOF) {
+		w.drain()
+		w.goneWithin(deathWait)
+	}
 	w.stop()
 	return fmt.Errorf("the worker process ended (%s), and all that it ran was stopped: %w",
-		cmp.Or(text.Visible(w.lastWords), "it was told to"), cause)
+		cmp.Or(text.Visible(w.lastWords), "the daemon stopped it"), cause)
 }

@@ -62,6 +62,10 @@ func Adopt(cgroup *os.File) (*Forest, error) {
 	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
 		return nil, fmt.Errorf("becoming a subreaper: %w", err)
 	}
+	// For pid 0, a kernel that has the call says EINVAL.
+	if _, err := unix.PidfdOpen(0, 0); errors.Is(err, unix.ENOSYS) {
+		return nil, fmt.Errorf("waiting for processes needs Linux 5.3 or later: %w", err)
+	}
 	var limit unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_LOCKS, &limit); err != nil {
 		return nil, err

@@ -10,13 +10,10 @@ import (
 )
 
 func planAuto(box Box, spec Spec, watch *Watch) []Box {
-	named := outermost(spec.Hidden)
-	watch.add(named...)
-	for _, path := range named {
-		box.Hidden = append(box.Hidden, follow(path).real)
-	}
+	box.Hidden = realPaths(spec.Hidden)
+	watch.add(box.Hidden...)
+	watch.addLinked(spec.Hidden)
 	if box.OtherUser {
-		box.Hidden = outermost(box.Hidden)
 		return []Box{box.by(ByPermissions, false), box.by(ByNamespace, false)}
 	}
 	box.Hidden = outermost(append(box.Hidden, readableDisks()...))

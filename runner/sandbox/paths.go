@@ -71,6 +71,15 @@ func follow(path string) route {
 	return found
 }
 
+// realPaths returns where the paths lead, leaving out those that lead under another.
+func realPaths(paths []string) []string {
+	var found []string
+	for _, path := range paths {
+		found = append(found, follow(path).real)
+	}
+	return outermost(found)
+}
+
 // hasLinkIn reports whether the route depends on a link under one of roots.
 func (r route) hasLinkIn(roots []string) bool {
 	return slices.ContainsFunc(r.links, func(l Layer) bool { return withinAny(l.Path, roots) })
@@ -102,6 +111,15 @@ func identify(path string) fileID {
 func (w *Watch) add(paths ...string) {
 	for _, path := range paths {
 		w.paths, w.files = append(w.paths, path), append(w.files, identify(path))
+	}
+}
+
+// addLinked watches those paths that pass through a link, which may come to lead elsewhere.
+func (w *Watch) addLinked(paths []string) {
+	for _, path := range paths {
+		if len(follow(path).links) > 0 {
+			w.add(path)
+		}
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"runtime"
 	"syscall"
 
@@ -82,6 +83,11 @@ func Plan(spec Spec) ([]Box, *Watch, error) {
 		return nil, nil, fmt.Errorf("network %q is not one of any, loopback and none", box.Network)
 	case box.Network != Any && box.Mode != Strict:
 		return nil, nil, fmt.Errorf("network: %s needs sandbox: strict", box.Network)
+	}
+	for _, path := range spec.Hidden {
+		if !filepath.IsAbs(path) {
+			return nil, nil, fmt.Errorf("cannot hide %q, which is not an absolute path", path)
+		}
 	}
 	watch := new(Watch)
 	switch box.Mode {

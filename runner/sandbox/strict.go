@@ -48,15 +48,8 @@ func planStrict(box Box, spec Spec, watch *Watch) ([]Box, error) {
 	watch.add(outermost(spec.Write)...)
 	watch.add(outermost(spec.Read)...)
 
-	var v view
-	for _, path := range spec.Hidden {
-		v.hidden = append(v.hidden, follow(path).real)
-	}
-	v.hidden = outermost(v.hidden)
-	var changeable []string
-	for _, root := range outermost(spec.Write) {
-		changeable = append(changeable, follow(root).real)
-	}
+	v := view{hidden: realPaths(spec.Hidden)}
+	changeable := realPaths(outermost(spec.Write))
 	for _, path := range outermost(spec.Hidden) {
 		if follow(path).hasLinkIn(changeable) {
 			return nil, fmt.Errorf("%s is reached through a link that commands could replace; narrow files.write, or name the real path", path)
@@ -69,8 +62,9 @@ func planStrict(box Box, spec Spec, watch *Watch) ([]Box, error) {
 
 	covered := slices.DeleteFunc(slices.Concat(v.hidden, secrets(slices.Concat(named, v.write))), func(path string) bool { return !v.shows(path) })
 	watch.add(covered...)
+	watch.addLinked(spec.Hidden)
 	box.Layers = v.layers(scratch, outermost(slices.Concat(covered, kernelSecrets, spec.Cgroups)))
-	box.Home, box.Env = scratchHome, append(scratchEnv(spec.Path), env...)
+	box.Home, box.Env = scratchHome, append(env, "TMPDIR="+scratchTemp, "XDG_CACHE_HOME="+scratchCache)
 
 	boxes := []Box{box.by(ByNamespace, os.Geteuid() != 0)}
 	if os.Geteuid() == 0 && !box.OtherUser {

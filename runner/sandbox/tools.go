@@ -30,16 +30,12 @@ func makeScratch(spec Spec) (string, error) {
 	return follow(dir).real, os.Lchown(dir, spec.UID, spec.GID)
 }
 
-func scratchEnv(path string) []string {
-	return []string{"TMPDIR=" + scratchTemp, "XDG_CACHE_HOME=" + scratchCache, "QALSH_PATH=" + path}
-}
-
 // furnishScratch makes what tools expect of a home. Commands may change it all later.
 func furnishScratch(user string) error {
 	host, _ := os.Hostname() // an address without one still satisfies git
 	err := errors.Join(
 		os.MkdirAll(scratchHome, 0o700), os.MkdirAll(scratchTemp, 0o700), os.MkdirAll(scratchCache, 0o700),
-		writeOnce(scratchHome+"/.profile", "# /etc/profile may have replaced the policy's path.\nPATH=$QALSH_PATH\n"),
+		// Git makes no commit without an author.
 		writeOnce(scratchHome+"/.gitconfig", fmt.Sprintf("[user]\n\tname = %q\n\temail = %q\n", user, user+"@"+host)),
 	)
 	if err != nil {
