@@ -232,7 +232,9 @@ func (j *judging) admitsPath(name, dir string, write bool) bool {
 	var missing *fs.PathError
 	if errors.As(err, &missing) && errors.Is(err, fs.ErrNotExist) && !slices.Contains(strings.Split(name, "/"), "..") {
 		// The error names the first thing that is not there, with the links before it followed.
-		target, err = missing.Path, nil
+		if target, err = missing.Path, nil; covers([]string{target}, path.Clean(name)) {
+			target = name
+		}
 	}
 	return err == nil && reached.Admits(target, write) == nil
 }

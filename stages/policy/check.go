@@ -61,10 +61,8 @@ func (p *Policy) checkSettings() (findings []Finding) {
 	if len(p.deny.entries) > 0 && slices.ContainsFunc(p.rules.all, func(r *rule) bool { return r.anyCommand != "" }) {
 		add("deny_commands", "beside a rule that amounts to any command, deny patterns stop mistakes but not a determined caller")
 	}
-	for _, notify := range p.Notify {
-		if notify.Command != nil && p.isWritable(locate(p.Workdir, notify.Command[0])) && strings.Contains(notify.Command[0], "/") {
-			add("notify", "files.write covers %s, which runs as the daemon's user", text.Quote(notify.Command[0]))
-		}
+	if danger := p.writableNotifier(); danger != "" {
+		add("notify", "%s", danger)
 	}
 	return findings
 }

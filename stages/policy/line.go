@@ -24,7 +24,7 @@ func (j *judging) judgeLine(v *Verdict) (need, *events.Refusal) {
 	if v.Mode == shell.LoginRaw {
 		return j.judgeRaw()
 	}
-	if j.Script == nil {
+	if j.Script == nil || !j.asLine() {
 		var refusal *events.Refusal
 		if j.Script, refusal = j.policy.scanLine(j.Action.Line); refusal != nil {
 			return need{}, refusal

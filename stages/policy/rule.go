@@ -180,6 +180,10 @@ func loadPattern(node *document.Node) string {
 	if node.Kind() == document.List {
 		node.Want(`a pattern in quotes, such as "ls *" (lists of words go under allowed_commands)`)
 	}
+	// Pasted from a web page, a deny pattern would look right and never match.
+	if document.HasLookalike(node.Prose()) {
+		node.Fail("%s holds a character that only looks like a space or a hyphen: type it again, or write * for it", document.Show(node.Prose()))
+	}
 	return strings.TrimSpace(node.Text(""))
 }
 
@@ -195,7 +199,7 @@ func (p *Policy) loadShared(item *document.Node, own fields, loose bool) *rule {
 	r := &rule{
 		line: item.Line(), terms: loadTerms(own), callers: loadNames(own["callers"]),
 		stdin: own["stdin"].Bool(loose), async: own["async"].Bool(loose),
-		description: text.Clip(text.Visible(strings.TrimSpace(own["description"].Text(""))), maxUsageBytes),
+		description: text.Clip(text.Visible(strings.TrimSpace(own["description"].Prose())), maxUsageBytes),
 	}
 	r.saysAuto = own["approval_mode"] != nil && !r.terms.manual
 	if own["cost_cents"] == nil {

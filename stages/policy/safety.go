@@ -25,13 +25,17 @@ func (p *Policy) checkSafety(doc *document.Document) {
 		doc.Fail(p.lines["workdir"], "workdir %s is among qalsh's own files, which commands cannot reach: choose another folder", text.Quote(p.Workdir))
 	}
 	confined := p.user.UID != os.Geteuid() || p.confinement.Sandbox != sandbox.Auto
+	// Another user is held back by the file's owner and mode, and with the sandbox off there is nothing to leave.
+	if danger := p.writableNotifier(); danger != "" && p.user.UID == os.Geteuid() && p.confinement.Sandbox != sandbox.Off {
+		doc.Fail(p.lines["notify"], "%s", danger)
+	}
 	restricted := true
 	for _, r := range p.rules.all {
 		if r.anyCommand != "" && !confined {
 			doc.Fail(r.line, "%s amounts to any command (%s), which could reach qalsh's own keys and policy. Narrow the rule, or set one of: "+
 				"`run_as` another user, `sandbox: strict`, or `sandbox: off` to accept that", document.Show(r.usage), r.anyCommand)
 		}
-		// Writing gains a caller nothing where it can already run anything, unasked and for nothing more.
+		// Writing gains a caller nothing where it can already run anything without approval.
 		if r.anyCommand != "" && len(r.callers) == 0 && !r.terms.manual {
 			restricted = false
 		}
@@ -39,6 +43,18 @@ func (p *Policy) checkSafety(doc *document.Document) {
 	if restricted && len(p.writable()) > 0 {
 		p.checkWriting(doc)
 	}
+}
+
+// writableNotifier says which notify command a caller could rewrite, or returns "".
+func (p *Policy) writableNotifier() string {
+	for _, notify := range p.Notify {
+		for _, file := range p.filesRun(&form{dir: p.Workdir, risk: programs.Assess(programs.Shape{Words: notify.Command})}) {
+			if p.isWritable(file) {
+				return "files.write covers " + text.Quote(file) + ", which notify runs as the daemon's user, outside any sandbox: move it elsewhere"
+			}
+		}
+	}
+	return ""
 }
 
 // writable returns the roots that some caller can write under, by both their names.

@@ -119,8 +119,6 @@ func (p *Policy) scanLine(src string) (*line.Script, *events.Refusal) {
 	switch {
 	case err != nil:
 		return nil, refuseScan(events.CodeSyntax, "%v", err)
-	case len(script.Commands) == 0:
-		return nil, refuseScan(events.CodeMalformed, "the line holds no command")
 	case p.shell == shellOff:
 		c := plainCommand(script)
 		if c == nil {

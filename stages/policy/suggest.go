@@ -71,7 +71,7 @@ func (p *Policy) unadmitted(t *events.Transcript) (lacking []*command) {
 	if len(a.Argv) > 0 {
 		commands = []*command{newCommand(a.Argv, nil, p.Workdir)}
 		commands[0].input = hasStdin(a)
-	} else if script, err := line.Parse(a.Line); err == nil && len(script.Commands) > 0 {
+	} else if script, err := line.Parse(a.Line); err == nil {
 		j.Script = script
 		commands = j.commands()
 		if _, refusal := j.judgeScript(&Verdict{}); refusal == nil || refusal.Code == events.CodeDenied {

@@ -86,11 +86,27 @@ func (n *Node) describe() string {
 
 // Word returns a scalar as it was typed, whatever else it looks like.
 func (n *Node) Word() string {
+	switch {
+	case n.kind != Scalar:
+		n.Want("text")
+	case strings.ContainsRune(n.value, 0):
+		n.Fail("%s holds a NUL character", Show(n.value))
+	case n.quoted:
+	case strings.Trim(n.value, smartQuotes) != n.value:
+		n.Fail("%s: %s", Show(n.value), useStraightQuotes)
+	case HasLookalike(n.value):
+		n.Fail("%s %s, or put the text in quotes", Show(n.value), retype)
+	}
+	return n.value
+}
+
+// Prose returns text that is only ever shown to people, and so may be anything or nothing.
+func (n *Node) Prose() string {
+	if n.IsNull() {
+		return ""
+	}
 	if n.kind != Scalar {
 		n.Want("text")
-	}
-	if strings.ContainsRune(n.value, 0) {
-		n.Fail("%s holds a NUL character", Show(n.value))
 	}
 	return n.value
 }

@@ -15,8 +15,12 @@ const (
 	useStraightQuotes = `replace the curly quotes with straight ones (")`
 	// lookalikes are what word processors and web pages put for a space or a hyphen.
 	lookalikes = "\u00A0\u202F\u200B\uFEFF\u2010\u2011\u2013\u2014\u2212"
+	retype     = "holds a character that only looks like a space or a hyphen: type it again"
 	quoteStars = `text that starts with * needs quotes, as in "*"`
 )
+
+// HasLookalike reports whether s holds a character that passes for a space or a hyphen.
+func HasLookalike(s string) bool { return strings.ContainsAny(s, lookalikes) }
 
 // syntaxError is what the parser's errors have in common.
 type syntaxError interface {
@@ -30,7 +34,7 @@ type yamlReader struct {
 }
 
 func (d *Document) parseYAML(src string) *Node {
-	tokens := lexer.Tokenize(src)
+	tokens := rejoinColons(lexer.Tokenize(src))
 	if d.checkTokens(tokens); d.err != nil {
 		return nil
 	}
@@ -46,6 +50,23 @@ func (d *Document) parseYAML(src string) *Node {
 		}
 	}
 	return d.add(Empty, 1, "", 0)
+}
+
+// rejoinColons mends words such as test:unit, which the lexer splits inside
+// { } although YAML ends a key only at a colon that a space follows.
+func rejoinColons(tokens token.Tokens) (mended token.Tokens) {
+	plain := func(t *token.Token) bool { return t.Indicator == token.NotIndicator && t.Type != token.InvalidType }
+	for i := 0; i < len(tokens); i++ {
+		t := tokens[i]
+		if i+2 < len(tokens) && plain(t) && tokens[i+1].Type == token.MappingValueType {
+			if after := tokens[i+2]; plain(after) && strings.HasPrefix(after.Origin, after.Value) && after.Position.Line == t.Position.Line {
+				t = token.String(t.Value+":"+after.Value, t.Origin+":"+after.Origin, t.Position)
+				i += 2
+			}
+		}
+		mended.Add(t)
+	}
+	return mended
 }
 
 // checkTokens refuses what the parser would drop in silence, or would need
@@ -109,6 +130,8 @@ func (d *Document) failSyntax(src string, err error) {
 		hint = "indent with spaces, not tabs"
 	case strings.ContainsAny(at, smartQuotes):
 		hint = useStraightQuotes
+	case HasLookalike(at):
+		hint = "the line " + retype
 	case strings.Contains(message, "escape"):
 		hint = "put text that holds a backslash in single quotes"
 	}
@@ -172,10 +195,8 @@ func (r *yamlReader) scalar(t *token.Token, depth int) *Node {
 	// Each of these would make a rule that looks right and never matches.
 	switch {
 	case node.quoted:
-	case strings.Trim(t.Value, smartQuotes) != t.Value:
-		d.Fail(line, "%s: %s", Show(t.Value), useStraightQuotes)
-	case strings.ContainsAny(t.Value, lookalikes):
-		d.Fail(line, "%s holds a character that only looks like a space or a hyphen: type it again, or put the text in quotes", Show(t.Value))
+	case strings.Contains(strings.ReplaceAll(strings.TrimSpace(t.Origin), " ", ""), "\n-"):
+		d.Fail(line, "%s runs on into the next line: line up the dashes of a list, or put the text in quotes", Show(t.Value))
 	case strings.Contains(strings.TrimSpace(t.Origin), "\t"):
 		d.Fail(line, "%s holds a tab: use spaces, not tabs", Show(strings.TrimSpace(t.Origin)))
 	}

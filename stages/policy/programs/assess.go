@@ -154,7 +154,8 @@ func (r *Risk) addInterpreter(name string, p program, shape Shape) {
 			r.AnyCommand = anything
 		}
 	case inline:
-		// Only Python stops reading options at its inline code.
+		// Only Python (-c) imports from the working directory, and stops reading options at its inline code.
+		r.Project = has("c")
 		if shape.AnyOption && !has("c") || shape.admitsOption(p.through) && !shape.AnyOption {
 			r.AnyCommand = anything
 		}
