@@ -23,7 +23,7 @@ func (r *request) checkPrice(price events.Price) *events.Refusal {
 		hint = "; it is priced by the second, so a shorter timeout lowers the quote"
 	}
 	quoted := price.Quoted()
-	if most := r.version.Policy.MaxCostCents; quoted > most {
+	if most := r.version.Policy.CostCeiling(r.caller.Name); quoted > most {
 		return events.Refuse(events.StageQuote, events.CodeOverMaxCost,
 			"it could cost %d cents, above this device's max_cost_cents of %d%s", quoted, most, hint)
 	}
