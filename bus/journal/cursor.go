@@ -3,6 +3,7 @@ package journal
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -11,69 +12,97 @@ import (
 )
 
 const (
-	// A replay holds at most this many frames, and this many bytes of them, at a time.
+	// A reader asks for at most this many frames, and this many bytes of them, at a time.
 	batchFrames = 512
-	batchBytes  = 4 << 20
+	batchBytes  = 2 << 20
 	// fetchWait is how long a stored frame may take to come before it is looked for.
 	fetchWait = time.Second
-	// consumerIdle is when the server forgets a replay that has stopped asking.
+	// consumerIdle is when the server forgets a reader that has stopped asking.
 	consumerIdle = time.Minute
 )
 
-// cursor reads frames through a JetStream consumer. It asks only for frames
-// that are known to be stored, so silence is never an idle log.
+var errAstray = errors.New("a frame went astray between the store and here")
+
+// cursor reads a stream through a JetStream consumer.
 type cursor struct {
-	journal  *Journal
+	stream   *stream
 	consumer jetstream.Consumer
 }
 
-// fetch returns between one and count frames, from first on.
-func (c *cursor) fetch(ctx context.Context, first uint64, count int) ([][]byte, error) {
+// fetch returns between one and count frames, from first on. They must be known
+// to be stored, so that silence is never an idle log.
+func (c *cursor) fetch(ctx context.Context, first uint64, count int) (stored [][]byte, _ error) {
 	for attempt := 1; ctx.Err() == nil; attempt++ {
-		stored, err := c.pull(ctx, first, count)
-		if len(stored) > 0 && err == nil {
+		err := c.pull(ctx, first, count, func(frame []byte) { stored = append(stored, frame) })
+		if len(stored) > 0 {
 			return stored, nil
 		}
 		c.close() // it has expired, or its place is no longer known
-		if _, missing := c.journal.get(ctx, first); missing != nil {
+		frame, missing := c.stream.get(ctx, first)
+		switch {
+		case missing != nil:
 			return nil, missing
-		}
-		if attempt == maxAttempts {
+		case c.stream.link.remote: // a cluster may go on for a while with no way to make a consumer
+			return [][]byte{frame}, nil
+		case attempt == maxAttempts:
 			return nil, fmt.Errorf("cannot read the log from frame %d: %w", first, cmp.Or(err, nats.ErrTimeout))
 		}
 	}
 	return nil, ctx.Err()
 }
 
-func (c *cursor) pull(ctx context.Context, first uint64, count int) (stored [][]byte, err error) {
+// pull passes on up to count frames as they come, for at most fetchWait.
+func (c *cursor) pull(ctx context.Context, first uint64, count int, each func([]byte)) (err error) {
+	defer func() {
+		if err != nil {
+			c.close()
+		}
+	}()
 	if c.consumer == nil {
-		c.consumer, err = c.journal.stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
-			DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: first,
-			AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, InactiveThreshold: consumerIdle,
+		err := c.stream.link.once(ctx, func(ctx context.Context) (err error) {
+			c.consumer, err = c.stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
+				DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: first,
+				AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: consumerIdle,
+			})
+			return err
 		})
 		if err != nil {
-			return nil, err
+			return err
 		}
 	}
 	batch, err := c.consumer.Fetch(count, jetstream.FetchMaxBytes(batchBytes), jetstream.FetchMaxWait(fetchWait))
 	if err != nil {
-		return nil, err
+		return err
 	}
-	for message := range batch.Messages() {
-		// A frame that went astray between here and the store must not pass for damage.
-		if meta, err := message.Metadata(); err != nil || meta.Sequence.Stream != first+uint64(len(stored)) {
-			c.close()
-			return stored, nil
+	for next := first; ; next++ {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case message, more := <-batch.Messages():
+			if !more {
+				return batch.Error()
+			}
+			if meta, err := message.Metadata(); err != nil || meta.Sequence.Stream != next {
+				return errAstray // which must not pass for damage
+			}
+			each(message.Data())
 		}
-		stored = append(stored, message.Data())
 	}
-	return stored, batch.Error()
 }
 
 func (c *cursor) close() {
-	if c.consumer != nil {
-		// If this fails, the server drops the consumer when it has been idle.
-		_ = c.journal.stream.DeleteConsumer(context.Background(), c.consumer.CachedInfo().Name)
-		c.consumer = nil
+	if c.consumer == nil {
+		return
+	}
+	name, link := c.consumer.CachedInfo().Name, c.stream.link
+	c.consumer = nil
+	// If this fails, the server drops the consumer when it has been idle.
+	drop := func() {
+		_ = link.once(context.Background(), func(ctx context.Context) error { return c.stream.DeleteConsumer(ctx, name) })
+	}
+	if link.remote {
+		go drop() // its node may be the one that died
+	} else {
+		drop()
 	}
 }

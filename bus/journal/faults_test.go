@@ -18,13 +18,13 @@ import (
 
 // failWrite passes the nth publish from now through fault, and the others to the store.
 func (r *rig) failWrite(nth int, fault func(message *nats.Msg, publish func(*nats.Msg) error) error) {
-	publish := r.stream.publish
-	r.stream.publish = func(message *nats.Msg) error {
-		r.stream.patience = ackTimeout
+	publish := r.shelf.link.publish
+	r.shelf.link.publish = func(message *nats.Msg) error {
+		r.shelf.link.ack = ackTimeout
 		if nth--; nth != 0 {
 			return publish(message)
 		}
-		r.stream.patience = time.Millisecond
+		r.shelf.link.ack = time.Millisecond
 		return fault(message, publish)
 	}
 }
@@ -66,13 +66,13 @@ func TestASpanCutShortIsSkippedByEveryReplay(t *testing.T) {
 	r := newRig(t)
 	r.add("a")
 	after := r.applied[0].Last
-	publish, sent := r.stream.publish, 0
+	publish, sent := r.shelf.link.publish, 0
 	var whileInDoubt error
-	r.stream.publish = func(message *nats.Msg) error {
+	r.shelf.link.publish = func(message *nats.Msg) error {
 		if sent++; sent <= 2 {
 			return publish(message)
 		}
-		r.stream.patience, whileInDoubt = time.Millisecond, r.Ready()
+		r.shelf.link.ack, whileInDoubt = time.Millisecond, r.Ready()
 		return nil
 	}
 	span := record("span", strings.Repeat("x", 2*events.MaxFramePayload))
@@ -212,7 +212,7 @@ func TestAForgedFrameIsRefused(t *testing.T) {
 			}, r.writer
 			forge(&frame, &writer)
 			stored, _ := frame.Sign(writer)
-			r.must(r.stream.put(2, stored))
+			r.must(r.shelf.link.put(r.shelf.live, 2, stored))
 			err = r.reopen(events.Position{})
 			wantError(t, err, ErrDamaged, "frame 2: ")
 			wantError(t, err, ErrDamaged, words)

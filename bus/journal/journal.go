@@ -10,7 +10,6 @@ import (
 	"sync"
 	"syscall"
 
-	"qalsh/bus"
 	"qalsh/events"
 	"qalsh/events/identity"
 )
@@ -21,6 +20,7 @@ var (
 	ErrFenced   = errors.New("another writer has taken over the log")
 	ErrInDoubt  = errors.New("the store has not confirmed a write")
 	ErrTooLarge = errors.New("the record is too large for the log")
+	ErrFollower = errors.New("this process only follows the log")
 	ErrClosed   = errors.New("the log is closed")
 )
 
@@ -46,8 +46,10 @@ type Config struct {
 // Journal is an open log. Its methods are safe for concurrent use.
 type Journal struct {
 	config  Config
-	stream  *stream
-	mark    *mark
+	keys    keys
+	shelf   *shelf
+	dir     string
+	recent  recent
 	reserve uint64
 
 	wake    chan struct{} // there is something for the writer to look at
@@ -55,14 +57,17 @@ type Journal struct {
 	failed  chan struct{}
 	release sync.Once
 
-	mu      sync.Mutex
-	queue   []queued
-	backlog int
-	head    events.Position // the last frame that is synced and applied
-	moved   chan struct{}   // made by a follower, and closed when head moves
-	doubt   error
-	closing bool
-	err     error
+	follower *follower // nil if it was opened to write
+
+	mu        sync.Mutex
+	queue     []queued
+	backlog   int
+	head      events.Position // the last frame that is synced and applied
+	moved     chan struct{}   // made by a reader, and closed when head moves
+	doubt     error
+	closing   bool
+	following bool
+	err       error
 }
 
 // Ticket stands for the records of one Append.
@@ -86,42 +91,49 @@ func (t *Ticket) finish(err error) *Ticket {
 
 // Open creates the log if it is new, and checks and applies every commit after
 // config.After. The first Append then fences any earlier writer.
-func Open(ctx context.Context, server *bus.Server, config Config) (*Journal, error) {
-	j := &Journal{
-		config: config, reserve: DiskReserveBytes,
-		wake: make(chan struct{}, 1), stopped: make(chan struct{}), failed: make(chan struct{}),
-	}
-	var err error
-	if j.mark, err = openMark(server.StoreDir(), config.Name); err != nil {
+func Open(ctx context.Context, store Store, config Config) (*Journal, error) {
+	j, _, err := open(ctx, store, config)
+	if err != nil {
 		return nil, err
 	}
-	if j.stream, err = openStream(ctx, server, config.Name); err != nil {
-		j.mark.close()
-		return nil, fmt.Errorf("cannot open the log %s: %w", config.Name, err)
-	}
-	if err := j.recover(ctx); err != nil {
-		j.stream.close()
-		j.mark.close()
-		return nil, err
-	}
-	go j.write()
+	go func() {
+		defer close(j.stopped)
+		j.write()
+	}()
 	return j, nil
 }
 
-func (j *Journal) recover(ctx context.Context) error {
-	state := j.stream.CachedInfo().State
-	if state.Msgs != state.LastSeq {
-		return fmt.Errorf("%w: the store has lost %d of its %d frames", ErrDamaged, state.LastSeq-state.Msgs, state.LastSeq)
+// open also returns the frames at the end that are no whole commit yet.
+func open(ctx context.Context, store Store, config Config) (*Journal, *assembler, error) {
+	shelf, last, err := openShelf(ctx, store, config.Name)
+	if err != nil {
+		return nil, nil, err
 	}
-	reached, err := j.mark.read()
+	j := &Journal{
+		config: config, keys: keys{config.Name, config.Writer.SignKey(), config.Sealer},
+		shelf: shelf, dir: store.StoreDir(), reserve: DiskReserveBytes,
+		wake: make(chan struct{}, 1), stopped: make(chan struct{}), failed: make(chan struct{}),
+	}
+	commits := &assembler{at: config.After}
+	if err := j.recover(ctx, commits, last); err != nil {
+		shelf.close()
+		return nil, nil, err
+	}
+	return j, commits, nil
+}
+
+func (j *Journal) recover(ctx context.Context, commits *assembler, last uint64) error {
+	reached, err := j.shelf.mark.read()
 	if err != nil {
 		return err
 	}
-	if err := j.checkHolds(ctx, reached); err != nil {
-		return err
+	for _, at := range []events.Position{reached, commits.at} {
+		if err := j.shelf.checkHolds(ctx, j.keys, at); err != nil {
+			return err
+		}
 	}
-	j.head.Seq = state.LastSeq
-	j.head, err = j.replay(ctx, j.config.After, false, j.config.Apply)
+	err = j.keys.decode(j.shelf.scan(ctx, commits.at.Seq, upTo(last)), commits, j.config.Apply)
+	j.head, j.recent.last = commits.at, commits.at.Seq
 	return err
 }
 
@@ -133,26 +145,29 @@ func (j *Journal) Append(records ...events.Record) *Ticket {
 	if len(records) == 0 {
 		return ticket.finish(nil)
 	}
-	batch := make([]queued, len(records))
-	size := 0
-	for i := range records {
-		var err error
-		if batch[i], err = encodeRecord(&records[i]); err != nil {
-			return ticket.finish(err)
-		}
-		size += batch[i].size()
+	batch, size, err := encodeRecords(records)
+	if err != nil {
+		return ticket.finish(err)
 	}
 	batch[len(batch)-1].ticket = ticket
 
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if err := j.ended(); err != nil {
+	if err := j.refusal(); err != nil {
 		return ticket.finish(err)
 	}
 	j.queue = append(j.queue, batch...)
 	j.backlog += size
 	j.wakeWriter()
 	return ticket
+}
+
+// refusal says why no record is taken now. The caller holds mu.
+func (j *Journal) refusal() error {
+	if err := j.ended(); err != nil || !j.following {
+		return err
+	}
+	return ErrFollower
 }
 
 // ended says why no record is taken any more. The caller holds mu.
@@ -173,7 +188,7 @@ func (j *Journal) wakeWriter() {
 // Ready says why nothing new should start, or returns nil.
 func (j *Journal) Ready() error {
 	j.mu.Lock()
-	ended, doubt, backlog := j.ended(), j.doubt, j.backlog
+	ended, doubt, backlog := j.refusal(), j.doubt, j.backlog
 	j.mu.Unlock()
 	switch {
 	case ended != nil:
@@ -182,9 +197,11 @@ func (j *Journal) Ready() error {
 		return doubt
 	case backlog > MaxBacklogBytes:
 		return fmt.Errorf("the log's disk is %d MiB behind: try again shortly", backlog>>20)
+	case j.dir == "":
+		return nil
 	}
 	var disk syscall.Statfs_t
-	if err := syscall.Statfs(j.mark.file.Name(), &disk); err != nil {
+	if err := syscall.Statfs(j.dir, &disk); err != nil {
 		return fmt.Errorf("cannot measure the log's disk: %w", err)
 	}
 	if free := disk.Bavail * uint64(disk.Bsize); free < j.reserve {
@@ -210,10 +227,10 @@ func (j *Journal) Close() error {
 	j.closing = true
 	j.mu.Unlock()
 	j.wakeWriter()
+	if j.follower != nil {
+		j.follower.stop()
+	}
 	<-j.stopped
-	j.release.Do(func() {
-		j.stream.close()
-		j.mark.close()
-	})
+	j.release.Do(j.shelf.close)
 	return j.Err()
 }

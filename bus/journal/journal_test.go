@@ -249,7 +249,7 @@ func TestReplayStopsAtTheHeadAsOfTheCall(t *testing.T) {
 	if got := idsOf(seen...); !slices.Equal(got, []string{"a", "b"}) {
 		t.Fatalf("replayed %q", got)
 	}
-	if info, err := r.stream.Info(t.Context()); err != nil || info.State.Consumers != 0 {
+	if info, err := r.shelf.live.Info(t.Context()); err != nil || info.State.Consumers != 0 {
 		t.Fatalf("a consumer is left: %v", err)
 	}
 }
@@ -274,8 +274,8 @@ func TestFollow(t *testing.T) {
 	r.add("c")
 	got += <-seen
 	// The server forgets an idle follower's consumer.
-	for name := range r.stream.ConsumerNames(ctx).Name() {
-		r.must(r.stream.DeleteConsumer(ctx, name))
+	for name := range r.shelf.live.ConsumerNames(ctx).Name() {
+		r.must(r.shelf.live.DeleteConsumer(ctx, name))
 	}
 	r.add("d")
 	if got += <-seen; got != "bcd" {
@@ -304,7 +304,7 @@ func TestNothingStartsBelowTheReserveAndWhatHasStartedIsRecorded(t *testing.T) {
 func TestTheStreamRefusesDeletion(t *testing.T) {
 	r := newRig(t)
 	r.add("a")
-	if r.stream.DeleteMsg(t.Context(), 1) == nil || r.stream.Purge(t.Context()) == nil {
+	if r.shelf.live.DeleteMsg(t.Context(), 1) == nil || r.shelf.live.Purge(t.Context()) == nil {
 		t.Fatal("a frame was removed")
 	}
 }

@@ -19,7 +19,8 @@ const (
 // mark is a file that says how far the log has got. JetStream cuts a block with
 // a bad checksum short in silence, and what is left is a valid chain: the mark
 // shows the loss. It is written after the frame's sync and needs none of its
-// own, since a power cut can only leave it behind, never ahead.
+// own, since a power cut can only leave it behind, never ahead. A nil mark
+// keeps nothing.
 type mark struct{ file *os.File }
 
 func openMark(dir, log string) (*mark, error) {
@@ -31,6 +32,9 @@ func openMark(dir, log string) (*mark, error) {
 }
 
 func (m *mark) read() (events.Position, error) {
+	if m == nil {
+		return events.Position{}, nil
+	}
 	var raw [markBytes]byte
 	if _, err := m.file.ReadAt(raw[:], 0); errors.Is(err, io.EOF) {
 		return events.Position{}, nil
@@ -41,8 +45,15 @@ func (m *mark) read() (events.Position, error) {
 }
 
 func (m *mark) write(at events.Position) error {
+	if m == nil {
+		return nil
+	}
 	_, err := m.file.WriteAt(append(binary.BigEndian.AppendUint64(make([]byte, 0, markBytes), at.Seq), at.Hash[:]...), 0)
 	return err
 }
 
-func (m *mark) close() { m.file.Close() }
+func (m *mark) close() {
+	if m != nil {
+		m.file.Close()
+	}
+}

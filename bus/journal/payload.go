@@ -39,6 +39,17 @@ func encodeRecord(record *events.Record) (queued, error) {
 	return q, nil
 }
 
+func encodeRecords(records []events.Record) (batch []queued, size int, err error) {
+	batch = make([]queued, len(records))
+	for i := range records {
+		if batch[i], err = encodeRecord(&records[i]); err != nil {
+			return nil, 0, err
+		}
+		size += batch[i].size()
+	}
+	return batch, size, nil
+}
+
 // fitting counts the records at the front of a queue that make the next commit:
 // those that fit one frame, or else the first alone.
 func fitting(queue []queued) (count, size int) {

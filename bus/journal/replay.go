@@ -2,72 +2,40 @@ package journal
 
 import (
 	"context"
-	"runtime"
-	"sync"
 
 	"qalsh/events"
 )
 
-// Replay checks every frame after a position and gives each commit to each. It
-// ends at the head as of the call, or with follow when ctx ends or the journal
-// does. It sees a commit only once Apply has, and never holds up the writer.
+// Replay checks every frame after a position, on every core, and gives each
+// commit to each, in order. It ends at the head as of the call, or with follow
+// when ctx ends or the journal does. It sees a commit only once Apply has, and
+// never holds up the writer.
 func (j *Journal) Replay(ctx context.Context, after events.Position, follow bool, each func(*events.Commit) error) error {
-	_, err := j.replay(ctx, after, follow, each)
-	return err
+	if err := j.shelf.checkHolds(ctx, j.keys, after); err != nil {
+		return err
+	}
+	until := upTo(j.Head().Seq)
+	if follow {
+		until = func(reached uint64) (uint64, error) { return j.awaitBeyond(ctx, reached) }
+	}
+	return j.keys.decode(j.shelf.scan(ctx, after.Seq, until), &assembler{at: after}, each)
 }
 
-// replay also returns the last frame that it read, which may belong to no commit.
-func (j *Journal) replay(ctx context.Context, after events.Position, follow bool, each func(*events.Commit) error) (events.Position, error) {
-	if err := j.checkHolds(ctx, after); err != nil {
-		return after, err
-	}
-	source := cursor{journal: j}
-	defer source.close()
-	commits := assembler{at: after}
-	head, _ := j.watchHead()
-	for follow || commits.at.Seq < head {
-		var err error
-		if follow {
-			if head, err = j.awaitBeyond(ctx, commits.at.Seq); err != nil {
-				return commits.at, err
-			}
-		}
-		first := commits.at.Seq + 1
-		stored, err := source.fetch(ctx, first, int(min(head-commits.at.Seq, batchFrames)))
-		if err != nil {
-			return commits.at, err
-		}
-		frames, errs := j.openFrames(first, stored)
-		for i, frame := range frames {
-			if errs[i] != nil {
-				return commits.at, errs[i]
-			}
-			commit, err := commits.add(frame)
-			if commit != nil {
-				err = each(commit)
-			}
-			if err != nil {
-				return commits.at, err
-			}
-		}
-	}
-	return commits.at, nil
+// Head is the last frame that is synced and applied.
+func (j *Journal) Head() events.Position {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.head
 }
 
-// openFrames uses every core, since signatures are most of a replay's work.
-func (j *Journal) openFrames(first uint64, stored [][]byte) ([]opened, []error) {
-	frames, errs := make([]opened, len(stored)), make([]error, len(stored))
-	workers := min(runtime.GOMAXPROCS(0), len(stored))
-	var all sync.WaitGroup
-	for worker := range workers {
-		all.Go(func() {
-			for i := worker; i < len(stored); i += workers {
-				frames[i], errs[i] = j.openFrame(first+uint64(i), stored[i])
-			}
-		})
+func (j *Journal) setHead(at events.Position) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.head = at
+	if j.moved != nil {
+		close(j.moved)
+		j.moved = nil
 	}
-	all.Wait()
-	return frames, errs
 }
 
 func (j *Journal) watchHead() (seq uint64, moved <-chan struct{}) {

@@ -1,35 +1,26 @@
 package journal
 
 import (
-	"bytes"
-	"context"
-	"errors"
 	"fmt"
-	"time"
 
 	"qalsh/events"
 )
 
-// maxAttempts is how often a frame is sent before the journal gives up.
-const maxAttempts = 15
-
 // write is the one writer. It runs until the journal fails, or is closed and has nothing queued.
 func (j *Journal) write() {
-	defer close(j.stopped)
 	for {
 		batch, size := j.nextBatch()
 		if batch == nil {
 			return
 		}
-		err := j.commit(batch, size)
+		commit, err := j.store(j.head, batch, size) // only this goroutine sets head
+		if err == nil {
+			err = j.apply(commit)
+		}
 		if err != nil {
-			batch = append(batch, j.fail(err)...)
+			j.fail(err)
 		}
-		for i := range batch {
-			if ticket := batch[i].ticket; ticket != nil {
-				ticket.finish(err)
-			}
-		}
+		finish(batch, err)
 		if err != nil {
 			return
 		}
@@ -54,19 +45,28 @@ func (j *Journal) nextBatch() (batch []queued, size int) {
 	return batch, size
 }
 
-// fail breaks the journal, and returns what will now never be written.
-func (j *Journal) fail(err error) []queued {
+func finish(batch []queued, err error) {
+	for i := range batch {
+		if ticket := batch[i].ticket; ticket != nil {
+			ticket.finish(err)
+		}
+	}
+}
+
+// fail breaks the journal, and tells those whose records will now never be written.
+func (j *Journal) fail(err error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	stranded := j.queue
 	j.err, j.queue = err, nil
 	close(j.failed)
-	return stranded
+	finish(stranded, err)
 }
 
-func (j *Journal) commit(batch []queued, size int) error {
+// store writes a commit's frames, straight after a position.
+func (j *Journal) store(after events.Position, batch []queued, size int) (*events.Commit, error) {
 	payload, leaves, records := pack(batch, size)
-	commit := &events.Commit{First: j.head.Seq + 1, Last: j.head, Records: records} // only this goroutine sets head
+	commit := &events.Commit{First: after.Seq + 1, Last: after, Records: records}
 	for part := int64(0); len(payload) > 0; part++ {
 		piece := payload[:min(len(payload), events.MaxFramePayload)]
 		payload = payload[len(piece):]
@@ -79,60 +79,24 @@ func (j *Journal) commit(batch []queued, size int) error {
 		}
 		var stored []byte
 		stored, commit.Last = frame.Sign(j.config.Writer)
-		if err := j.store(frame.Seq, stored); err != nil {
-			return err
+		if err := j.shelf.put(frame.Seq, stored, j.setDoubt); err != nil {
+			return nil, err
 		}
+		j.recent.add(frame.Seq, stored)
 	}
+	return commit, nil
+}
+
+func (j *Journal) apply(commit *events.Commit) error {
 	last := commit.Last
-	if err := j.mark.write(last); err != nil {
+	if err := j.shelf.mark.write(last); err != nil {
 		return err
 	}
 	if err := j.config.Apply(commit); err != nil {
 		return fmt.Errorf("cannot apply frame %d: %w", last.Seq, err)
 	}
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.head = last
-	if j.moved != nil {
-		close(j.moved)
-		j.moved = nil
-	}
+	j.setHead(last)
 	return nil
-}
-
-// store returns nil only once the frame is known to be synced at seq. Sending
-// it again is safe, since the stream takes it only straight after seq-1.
-func (j *Journal) store(seq uint64, frame []byte) error {
-	for attempt := 1; ; attempt++ {
-		sent := time.Now()
-		err := j.stream.put(seq, frame)
-		if errors.Is(err, errTaken) {
-			err = j.readBack(seq, frame)
-		}
-		if err == nil && attempt > 1 {
-			j.setDoubt(nil)
-		}
-		if err == nil || errors.Is(err, ErrFenced) {
-			return err
-		}
-		err = fmt.Errorf("%w (frame %d: %w): check the log's disk", ErrInDoubt, seq, err)
-		if attempt == maxAttempts {
-			return err
-		}
-		j.setDoubt(err)
-		time.Sleep(j.stream.patience - time.Since(sent))
-	}
-}
-
-// readBack settles whose frame is at seq. Finding none proves nothing.
-func (j *Journal) readBack(seq uint64, frame []byte) error {
-	ctx, cancel := context.WithTimeout(context.Background(), readTimeout)
-	defer cancel()
-	found, err := j.stream.GetMsg(ctx, seq)
-	if err == nil && !bytes.Equal(found.Data, frame) {
-		return fmt.Errorf("%w, at frame %d", ErrFenced, seq)
-	}
-	return err
 }
 
 func (j *Journal) setDoubt(err error) {
