@@ -35,10 +35,15 @@ const (
 	Flooded       Kind = "flooded"
 )
 
+// HubFact is the kind of a hub's own events, but for its ledger's, which are Booked.
+const HubFact Kind = "hub"
+
 // Event is one fact in the execlog. Its kind says which other fields are set.
 type Event struct {
 	Kind Kind `json:"kind"`
 	At   Time `json:"at"`
+
+	Fact []byte `json:"fact,omitempty"` // hub: an encoded fleet.Fact
 
 	Arrival  *Arrival      `json:"arrival,omitempty"`  // received
 	Ruling   *Ruling       `json:"ruling,omitempty"`   // whitelisted

@@ -46,8 +46,12 @@ func (s *State) Holds() []*events.Entry {
 func (s *State) Passbook(account events.Account, postings int, now events.Time) (*events.Passbook, error) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	book := &events.Passbook{Balance: s.balances.Balance(account, now)}
-	encoded, err := s.index.last(postingsPrefix(account), postings)
+	return passbook(s.balances, s.index, account, postings, now)
+}
+
+func passbook(books *balances.Balances, index *index, account events.Account, postings int, now events.Time) (*events.Passbook, error) {
+	book := &events.Passbook{Balance: books.Balance(account, now)}
+	encoded, err := index.last(postingsPrefix(account), postings)
 	if err != nil {
 		return nil, err
 	}

@@ -114,8 +114,11 @@ func (l *Link) Status(ctx context.Context) (*fleet.Status, error) {
 	return ask(ctx, l.call, fleet.Call{Status: true}, func(r *fleet.Reply) *fleet.Status { return r.Status })
 }
 
-// Report tells the leader that a node is up, and where clients reach it.
-func (l *Link) Report(ctx context.Context, report fleet.NodeReport) error {
-	_, err := l.call(ctx, fleet.Call{Report: &report})
-	return err
+// Report tells the leader that a node is up, and where clients reach it. It returns the leader's last frame.
+func (l *Link) Report(ctx context.Context, report fleet.NodeReport) (uint64, error) {
+	reply, err := l.call(ctx, fleet.Call{Report: &report})
+	if err != nil {
+		return 0, err
+	}
+	return reply.Applied, nil
 }

@@ -34,6 +34,11 @@ func Decode[T any](data []byte) (*T, error) {
 	if err := checkShape(data); err != nil {
 		return nil, fmt.Errorf("malformed message: %w", err)
 	}
+	return DecodeOwn[T](data)
+}
+
+// DecodeOwn is Decode without its bounds, for bytes that this program encoded and has authenticated.
+func DecodeOwn[T any](data []byte) (*T, error) {
 	decoder := msgpack.GetDecoder()
 	defer msgpack.PutDecoder(decoder)
 	decoder.Reset(bytes.NewReader(data))

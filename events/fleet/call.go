@@ -73,6 +73,7 @@ type Reply struct {
 	Passbook *events.Passbook `json:"passbook"`
 	Page     *Page            `json:"page"`
 	Status   *Status          `json:"status"`
+	Applied  uint64           `json:"applied"` // answers Report, with the leader's own
 }
 
 // Newcomer is an enrolment.

@@ -11,9 +11,9 @@ import (
 
 // A home holds at most one owner's key and one hub node. With its devices and agents:
 //
-//	owners/owner/key    the owner's key
-//	hubs/hub/key        the key that a hub's nodes share
-//	ROLEs/NAME/hub.json the Membership of any of the four
+//	owners/owner/key     the owner's key
+//	hubs/hub/node.json   the secret that a hub's nodes share, and which of them this is
+//	ROLEs/NAME/hub.json  the Membership of any of the four
 const (
 	// Node is the role of a hub's own key.
 	Node      identity.Role = "hub"

@@ -20,6 +20,8 @@ const maxPurposeBytes = 128
 type Ledger struct {
 	books  *balances.Balances
 	device string
+	// shared is set where the books are a fleet's, whose owner adds the credit.
+	shared bool
 }
 
 // New returns the ledger of the named device, from its committed state.
@@ -86,15 +88,18 @@ func (l *Ledger) checkRoom(agent string, wallet events.Balance, quoted int64) *e
 	if capped {
 		topup += fmt.Sprintf(" --daily-cap %d", wallet.SpentToday+wallet.Held+quoted)
 	}
-	topup += " --device " + text.Quote(l.device)
+	funder := "fleet's owner"
+	if !l.shared {
+		funder, topup = "device's operator", topup+" --device "+text.Quote(l.device)
+	}
 	if short > 0 {
 		return events.Refuse(events.StageHold, events.CodeFunds,
-			"this may cost %s, and %s has %d available and %d held for other requests: the device's operator can add credit with `%s`",
-			inWords(quoted), text.Quote(agent), wallet.Available, wallet.Held, topup)
+			"this may cost %s, and %s has %d available and %d held for other requests: the %s can add credit with `%s`",
+			inWords(quoted), text.Quote(agent), wallet.Available, wallet.Held, funder, topup)
 	}
 	return events.Refuse(events.StageHold, events.CodeDailyCap,
-		"this may cost %s, and %s has spent %d and has %d held of its daily cap of %d: the count restarts at midnight UTC, or the device's operator can raise the cap with `%s`",
-		inWords(quoted), text.Quote(agent), wallet.SpentToday, wallet.Held, wallet.DailyCap, topup)
+		"this may cost %s, and %s has spent %d and has %d held of its daily cap of %d: the count restarts at midnight UTC, or the %s can raise the cap with `%s`",
+		inWords(quoted), text.Quote(agent), wallet.SpentToday, wallet.Held, wallet.DailyCap, funder, topup)
 }
 
 func inWords(cents int64) string {
