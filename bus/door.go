@@ -1,6 +1,7 @@
 package bus
 
 import (
+	"context"
 	"crypto/subtle"
 	"encoding/base64"
 	"errors"
@@ -17,7 +18,7 @@ import (
 
 // door decides who logs in, to which account and with which permissions.
 type door struct {
-	config   Config
+	admit    Admit
 	password string // of this process's own connections; it is never stored or sent outside
 
 	nats         *server.Server
@@ -31,13 +32,13 @@ type door struct {
 	connections map[identity.Key][]uint64 // some may have closed since
 }
 
-func newDoor(config Config, password string) *door {
-	return &door{config: config, password: password, started: make(chan struct{}), connections: map[identity.Key][]uint64{}}
+func newDoor(admit Admit, password string) *door {
+	return &door{admit: admit, password: password, started: make(chan struct{}), connections: map[identity.Key][]uint64{}}
 }
 
 func (d *door) attach(nats *server.Server) error {
-	store, storeErr := nats.LookupAccount(storeAccount)
-	calls, callsErr := nats.LookupAccount(callsAccount)
+	store, storeErr := nats.LookupAccount(StoreAccount)
+	calls, callsErr := nats.LookupAccount(CallsAccount)
 	d.nats, d.store, d.calls = nats, store, calls
 	return errors.Join(storeErr, callsErr)
 }
@@ -52,7 +53,7 @@ func (d *door) Check(client server.ClientAuthentication) bool {
 	claim := client.GetOpts()
 	if subtle.ConstantTimeCompare([]byte(claim.Password), []byte(d.password)) == 1 {
 		account := d.calls
-		if claim.Username == storeAccount {
+		if claim.Username == StoreAccount {
 			account = d.store
 		}
 		client.RegisterUser(&server.User{Account: account})
@@ -67,15 +68,16 @@ func (d *door) Check(client server.ClientAuthentication) bool {
 		d.drop(client.GetID()) // with no word, since a refusal would read as "revoked"
 		return false
 	}
-	if d.config.Admit == nil || !d.config.Admit(login) {
-		d.uncount(login, client.GetID())
+	ctx, cancel := context.WithTimeout(context.Background(), AdmitTimeout)
+	defer cancel()
+	access, err := d.admit(ctx, login)
+	if err != nil {
+		if d.uncount(login, client.GetID()); !errors.Is(err, ErrNotAdmitted) {
+			d.drop(client.GetID())
+		}
 		return false
 	}
-	own := NewRoute(d.config.Device, login, Any)
-	client.RegisterUser(&server.User{Account: d.calls, Permissions: &server.Permissions{
-		Publish:   &server.SubjectPermission{Allow: []string{own.Subject(Hello), own.Subject(Up)}},
-		Subscribe: &server.SubjectPermission{Allow: []string{own.Subject(Down)}},
-	}})
+	client.RegisterUser(&server.User{Account: d.calls, Permissions: access.permissions(login)})
 	return true
 }
 
@@ -129,6 +131,16 @@ func (d *door) disconnect(login identity.Key) {
 	for _, id := range ids {
 		d.drop(id)
 	}
+}
+
+// admitted returns the ids of outside connections, some of which may have closed.
+func (d *door) admitted() (ids []uint64) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, open := range d.connections {
+		ids = append(ids, open...)
+	}
+	return ids
 }
 
 func (d *door) drop(id uint64) {

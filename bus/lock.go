@@ -14,8 +14,8 @@ const lockFile = "lock"
 // ErrLocked means that another server has the store open.
 var ErrLocked = errors.New("another qalsh process has the log open")
 
-// lockStore does what NATS does not: two servers on one store would corrupt it.
-func lockStore(dir string) (*os.File, error) {
+// LockStore does what NATS does not: two servers on one store would corrupt it.
+func LockStore(dir string) (*os.File, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, fmt.Errorf("cannot create the store: %w", err)
 	}
@@ -33,8 +33,8 @@ func lockStore(dir string) (*os.File, error) {
 	return lock, nil
 }
 
-// unlockStore does not rely on closing, since a child that is between fork and exec shares the lock.
-func unlockStore(lock *os.File) {
+// UnlockStore frees a store. It does not rely on closing, since a child that is between fork and exec shares the lock.
+func UnlockStore(lock *os.File) {
 	_ = unix.FcntlFlock(lock.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_UNLCK})
 	lock.Close()
 }

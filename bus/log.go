@@ -29,7 +29,8 @@ func (l *natsLog) Fatalf(format string, v ...any) {
 
 func (l *natsLog) write(level slog.Level, format string, v []any) {
 	message := fmt.Sprintf(format, v...)
-	if strings.Contains(message, " - cid:") { // about one connection: a stranger could fill the disk with these
+	// These are about one connection: a stranger could fill the disk with them.
+	if strings.Contains(message, " - cid:") || strings.Contains(message, " - wid:") || strings.Contains(message, "websocket") && !strings.Contains(message, "listen") {
 		level = slog.LevelDebug
 	}
 	l.to.Log(context.Background(), level, "nats", "message", message)

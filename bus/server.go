@@ -1,17 +1,14 @@
-// Package bus is the NATS server that a device embeds. It has two accounts
-// that share nothing: one for JetStream, which only this process joins, and one
-// in which each admitted caller can reach the device and nobody else.
+// Package bus is the NATS server that a device or a hub embeds. It has two
+// accounts that share nothing: one for JetStream, which only this process joins,
+// and one in which each admitted key has the subjects of its own conversations.
 package bus
 
 import (
-	"crypto/rand"
+	"context"
 	"errors"
-	"fmt"
 	"log/slog"
-	"math"
 	"net"
 	"os"
-	"strconv"
 	"sync"
 	"time"
 
@@ -37,8 +34,8 @@ const (
 
 // The accounts. The first is also a folder's name in the store.
 const (
-	storeAccount = "store"
-	callsAccount = "calls"
+	StoreAccount = "store"
+	CallsAccount = "calls"
 )
 
 // Config says where a server keeps its streams and who may reach it.
@@ -58,97 +55,52 @@ type Config struct {
 
 // Server is a running NATS server with JetStream.
 type Server struct {
-	config Config
-	nats   *server.Server
-	lock   *os.File
-	door   *door
-	socket *socket
-	closed sync.Once
+	storeDir string
+	log      *natsLog
+	nats     *server.Server
+	lock     *os.File
+	door     *door
+	socket   *socket
+	closed   sync.Once
 }
 
 // Start locks the store, recovers its streams and listens. A login waits until
 // channel.Serve has been called, so a device that is starting refuses nobody.
 func Start(config Config) (*Server, error) {
-	if config.Log == nil {
-		config.Log = slog.New(slog.DiscardHandler)
+	s, err := Embed(config.StoreDir, config.admit, config.Log, config.configure)
+	if err != nil || config.Socket == "" {
+		return s, err
 	}
-	lock, err := lockStore(config.StoreDir)
-	if err != nil {
-		return nil, err
-	}
-	s := &Server{config: config, lock: lock, door: newDoor(config, rand.Text())}
-	if err := s.start(); err != nil {
+	if s.socket, err = listenSocket(config.Socket, s.Pipe); err != nil {
 		s.Close()
 		return nil, err
 	}
 	return s, nil
 }
 
-func (s *Server) start() error {
-	options, err := s.options()
-	if err != nil {
-		return err
+func (config Config) admit(_ context.Context, login identity.Key) (Access, error) {
+	if config.Admit == nil || !config.Admit(login) {
+		return Access{}, ErrNotAdmitted
 	}
-	if s.nats, err = server.NewServer(options); err != nil {
-		return fmt.Errorf("cannot set up NATS: %w", err)
-	}
-	if err := s.door.attach(s.nats); err != nil {
-		return err
-	}
-	log := &natsLog{to: s.config.Log}
-	s.nats.SetLogger(log, false, false)
-	s.nats.Start()
-	if fatal := log.fatal.Load(); fatal != nil {
-		if s.nats.JetStreamEnabled() { // the listener is all that comes after
-			return fmt.Errorf("cannot listen on %s (%s): choose another address with --listen", s.config.Listen, *fatal)
-		}
-		return fmt.Errorf("cannot open the store %s: %s", s.config.StoreDir, *fatal)
-	}
-	if err := s.door.store.EnableJetStream(nil, nil); err != nil {
-		return fmt.Errorf("cannot open the store %s: %w", s.config.StoreDir, err)
-	}
-	if s.config.Socket != "" {
-		s.socket, err = listenSocket(s.config.Socket, s.Pipe)
+	return Access{Reach: []identity.Key{config.Device}}, nil
+}
+
+func (config Config) configure(options *server.Options) (err error) {
+	options.ServerName = NamePrefix + config.Device.Fingerprint()
+	options.MaxConn, options.MaxPending, options.PingInterval = MaxConnections, maxUnreadBytes, pingInterval
+	options.MaxSubs = MaxConnections + 1 // the device has one for each conversation, and one for hellos
+	if options.DontListen = config.Listen == ""; !options.DontListen {
+		options.Host, options.Port, err = ListenAddress(config.Listen)
 	}
 	return err
 }
 
-func (s *Server) options() (*server.Options, error) {
-	options := &server.Options{
-		ServerName: NamePrefix + s.config.Device.Fingerprint(),
-		NoSigs:     true,
-		DontListen: s.config.Listen == "",
-
-		JetStream:  true,
-		StoreDir:   s.config.StoreDir,
-		SyncAlways: true,
-		// The default is a share of what is free at start-up. The journal keeps its own reserve.
-		JetStreamMaxStore: math.MaxInt64 / 2,
-
-		Accounts:                   []*server.Account{server.NewAccount(storeAccount), server.NewAccount(callsAccount)},
-		CustomClientAuthentication: s.door,
-		AlwaysEnableNonce:          true,
-		AuthTimeout:                LoginTimeout.Seconds(),
-
-		MaxConn:      MaxConnections,
-		MaxSubs:      MaxConnections + 1, // the device has one for each conversation, and one for hellos
-		MaxPending:   maxUnreadBytes,
-		PingInterval: pingInterval,
-		WriteTimeout: server.WriteTimeoutPolicyRetry, // a slow link is kept while it takes anything at all
+// Fatal is the error that has stopped the server from listening, if any.
+func (s *Server) Fatal() error {
+	if message := s.log.fatal.Load(); message != nil {
+		return errors.New(*message)
 	}
-	if options.DontListen {
-		return options, nil
-	}
-	host, digits, splitErr := net.SplitHostPort(s.config.Listen)
-	port, parseErr := strconv.ParseUint(digits, 10, 16)
-	if errors.Join(splitErr, parseErr) != nil {
-		return nil, fmt.Errorf("cannot listen on %q: write the address as HOST:PORT, such as 127.0.0.1:8830", s.config.Listen)
-	}
-	options.Host, options.Port = host, int(port)
-	if port == 0 {
-		options.Port = server.RANDOM_PORT
-	}
-	return options, nil
+	return nil
 }
 
 // Addr is the TCP address that the server listens on, or "".
@@ -160,23 +112,28 @@ func (s *Server) Addr() string {
 }
 
 // StoreDir is the folder that holds the streams.
-func (s *Server) StoreDir() string { return s.config.StoreDir }
+func (s *Server) StoreDir() string { return s.storeDir }
 
 // Pipe returns a connection from within this process. It must log in like any other.
 func (s *Server) Pipe() (net.Conn, error) { return s.nats.InProcessConn() }
 
 // JoinStore connects this process to the account that holds JetStream.
-func (s *Server) JoinStore() (*nats.Conn, error) { return s.join(storeAccount) }
+func (s *Server) JoinStore() (*nats.Conn, error) { return s.Joiner(StoreAccount)() }
 
 // JoinCalls connects this process, as the device, to the callers' account.
-func (s *Server) JoinCalls() (*nats.Conn, error) { return s.join(callsAccount) }
+func (s *Server) JoinCalls() (*nats.Conn, error) { return s.Joiner(CallsAccount)() }
 
-func (s *Server) join(account string) (*nats.Conn, error) {
-	return nats.Connect("", nats.InProcessServer(s.nats), nats.UserInfo(account, s.door.password),
-		nats.Timeout(LoginTimeout), nats.MaxReconnects(-1), nats.ReconnectWait(rejoinWait), WriteThrough(),
-		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
-			s.config.Log.Debug("nats client", "account", account, "error", err)
-		}))
+// Joiner returns what connects this process to an account. Its options override the usual ones.
+func (s *Server) Joiner(account string) func(...nats.Option) (*nats.Conn, error) {
+	return func(options ...nats.Option) (*nats.Conn, error) {
+		return nats.Connect("", append([]nats.Option{
+			nats.InProcessServer(s.nats), nats.UserInfo(account, s.door.password),
+			nats.Timeout(LoginTimeout), nats.MaxReconnects(-1), nats.ReconnectWait(rejoinWait), WriteThrough(),
+			nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
+				s.log.to.Debug("nats client", "account", account, "error", err)
+			}),
+		}, options...)...)
+	}
 }
 
 // WriteThrough makes a publish write at once, and not by way of another goroutine.
@@ -188,6 +145,13 @@ func (s *Server) SetServing(serving bool) { s.door.setServing(serving) }
 
 // Disconnect drops a login key's connections. Admit must already refuse it.
 func (s *Server) Disconnect(login identity.Key) { s.door.disconnect(login) }
+
+// AskClientsToMove tells every outside client that another node would serve it better.
+func (s *Server) AskClientsToMove() {
+	for _, id := range s.door.admitted() {
+		_ = s.nats.LDMClientByID(id) // it fails only if the connection has gone
+	}
+}
 
 // Close stops the server and frees the store. Close journals and listeners first.
 func (s *Server) Close() {
@@ -203,6 +167,6 @@ func (s *Server) Close() {
 		if s.socket != nil {
 			s.socket.finish()
 		}
-		unlockStore(s.lock)
+		UnlockStore(s.lock)
 	})
 }

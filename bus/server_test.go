@@ -120,7 +120,7 @@ func TestOnlyAnAdmittedKeyThatSignsTheNonceLogsIn(t *testing.T) {
 		"an unknown key":      as(stranger.LoginKey(), stranger.SignLogin),
 		"another's signature": as(agent.LoginKey(), stranger.SignLogin),
 		"an old signature":    as(agent.LoginKey(), func([]byte) []byte { return agent.SignLogin([]byte("earlier")) }),
-		"the store's name":    nats.UserInfo(storeAccount, ""),
+		"the store's name":    nats.UserInfo(StoreAccount, ""),
 	} {
 		if _, err := connect(t, s, claim); !errors.Is(err, nats.ErrAuthorization) {
 			t.Errorf("%s: %v", name, err)
@@ -133,7 +133,7 @@ func TestOnlyAnAdmittedKeyThatSignsTheNonceLogsIn(t *testing.T) {
 func TestAKeyReachesOnlyItsOwnSubjects(t *testing.T) {
 	agent, other := identity.NewSecret(), identity.NewSecret()
 	s := serving(t, agent, other)
-	own, others := NewRoute(s.config.Device, agent.LoginKey(), "A"), NewRoute(s.config.Device, other.LoginKey(), "A")
+	own, others := NewRoute(identity.Key{}, agent.LoginKey(), "A"), NewRoute(identity.Key{}, other.LoginKey(), "A")
 	device, err := s.JoinCalls()
 	must(t, err)
 	defer device.Close()

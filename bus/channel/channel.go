@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/nats-io/nats.go"
+
 	"qalsh/bus"
 )
 
@@ -34,7 +36,6 @@ const (
 	WindowBytes = 2 << 20
 	// minChunkCost is what even the smallest chunk takes of the window, which bounds their number.
 	minChunkCost = 4 << 10
-	windowChunks = WindowBytes / minChunkCost
 
 	// MaxConversationsPerKey bounds those of one login key, half-open ones
 	// included, and MaxConversations those of all.
@@ -55,3 +56,30 @@ const (
 	// closeGrace is how long an ending conversation waits to say goodbye, or for Receive.
 	closeGrace = time.Second
 )
+
+// Limits on conversations with a hub, which are many, long and mostly idle.
+const (
+	HubHeartbeat        = 5 * time.Second
+	HubWindowBytes      = 256 << 10
+	MaxHubConversations = 1 << 18
+	hubKeptBytes        = 2 << 10
+)
+
+// terms are what the two sides of a conversation must agree on, and what its listener spends on it.
+type terms struct {
+	heartbeat        time.Duration
+	window           int64
+	keptBytes        int // the largest buffer that is kept for the next chunk
+	maxConversations int
+}
+
+var (
+	deviceTerms = terms{Heartbeat, WindowBytes, 2 * BulkChunkBytes, MaxConversations}
+	hubTerms    = terms{HubHeartbeat, HubWindowBytes, hubKeptBytes, MaxHubConversations}
+)
+
+func (t terms) windowChunks() int64 { return t.window / minChunkCost }
+
+// newInbox has room for a full window and as many credits. What does not fit
+// is dropped, and the gap closes the conversation.
+func (t terms) newInbox() chan *nats.Msg { return make(chan *nats.Msg, 2*t.windowChunks()) }

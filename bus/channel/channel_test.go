@@ -44,7 +44,7 @@ func TestMessagesArriveWhole(t *testing.T) {
 
 func TestBulkChunksGrowOnceTheLinkKeepsUp(t *testing.T) {
 	config := newDevice(t).start().agent()
-	tap := newRelay(t, &config)
+	tap := newTamperer(t, &config)
 	c, bulk := dial(t, config), randomBytes(BulkChunkBytes+1)
 	largestChunk := func() (size int) {
 		must(t, c.SendBulk(bulk))
@@ -222,7 +222,7 @@ func TestARevokedKeyIsCutOff(t *testing.T) {
 
 func TestATapFindsNoPlaintext(t *testing.T) {
 	config := newDevice(t).start().agent()
-	tap := newRelay(t, &config)
+	tap := newTamperer(t, &config)
 	secret, exchange := []byte("the password is swordfish"), config.Self.Public().Exchange
 	dial(t, config).echo(bytes.Repeat(secret, 4000))
 	tap.set(func() {

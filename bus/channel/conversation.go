@@ -15,17 +15,14 @@ import (
 type link struct {
 	conn    *nats.Conn
 	subject string
+	reply   string // this side's own subject, on a relay
 	inbox   chan *nats.Msg
 	lost    <-chan struct{} // closed once the connection has put its last message in inbox
 	release func()          // frees the link, and any write that is stuck on it
 
 	maxSend, maxReceive int
-	heartbeat           time.Duration
+	terms
 }
-
-// newInbox has room for a full window and as many credits. NATS drops what
-// does not fit, and the gap closes the conversation.
-func newInbox() chan *nats.Msg { return make(chan *nats.Msg, 2*windowChunks) }
 
 // Conversation is one side of a channel. Its methods are safe for concurrent
 // use, and may be called from Receive.
@@ -58,7 +55,7 @@ type Conversation struct {
 func newConversation(l link, out *ratchet) *Conversation {
 	c := &Conversation{
 		link: l, out: out,
-		greeted: make(chan struct{}), credited: make(chan struct{}, 1), queue: make(chan chunk, windowChunks),
+		greeted: make(chan struct{}), credited: make(chan struct{}, 1), queue: make(chan chunk, l.windowChunks()),
 	}
 	c.ending, c.cancel = context.WithCancelCause(context.Background())
 	c.done, c.finish = context.WithCancel(context.Background())
@@ -72,7 +69,7 @@ func (c *Conversation) Send(message []byte) error { return c.send(message, Chunk
 // SendBulk is Send for a copy's data. It uses large chunks while the link keeps
 // up: on a slow one, a chunk that took seconds would pass for silence.
 func (c *Conversation) SendBulk(message []byte) error {
-	if c.pace.Load() < WindowBytes/4 {
+	if c.window < WindowBytes || c.pace.Load() < WindowBytes/4 {
 		return c.Send(message)
 	}
 	return c.send(message, BulkChunkBytes)
@@ -104,7 +101,7 @@ func (c *Conversation) send(message []byte, chunkBytes int) error {
 
 // reserve waits for room in the window, or for the end.
 func (c *Conversation) reserve(cost int64) {
-	for c.inFlight.Load()+cost > WindowBytes && c.ending.Err() == nil {
+	for c.inFlight.Load()+cost > c.window && c.ending.Err() == nil {
 		select {
 		case <-c.credited:
 		case <-c.ending.Done():
@@ -121,7 +118,11 @@ func (c *Conversation) put(next chunk) (err error) {
 	if c.buffer, err = c.out.seal(c.buffer, next); err != nil {
 		return err
 	}
-	return c.conn.Publish(c.subject, c.buffer)
+	err = c.conn.PublishMsg(&nats.Msg{Subject: c.subject, Reply: c.reply, Data: c.buffer})
+	if cap(c.buffer) > c.keptBytes {
+		c.buffer = nil
+	}
+	return err
 }
 
 // credit gives back what Receive has taken. If it is lost, the peer sees the gap or the silence.
@@ -171,5 +172,6 @@ func (c *Conversation) Err() error {
 
 var (
 	errGoodbye = errors.New("the other side has left")
+	errGone    = errors.New("the other side is no longer connected")
 	errLost    = errors.New("the connection was lost")
 )

@@ -15,7 +15,6 @@ import (
 	"sync"
 
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nkeys"
 
 	"qalsh/bus"
 	"qalsh/bus/relay"
@@ -41,11 +40,15 @@ type DialConfig struct {
 	Receive func(message []byte)
 }
 
-// Dial opens one connection, and one conversation on it. It does not reconnect.
+// Dial opens one conversation, on a connection of its own unless it goes through
+// a relay. The conversation ends with that connection.
 func Dial(ctx context.Context, config DialConfig) (*Conversation, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, DialTimeout, fmt.Errorf("it did not answer within %v", DialTimeout))
 	defer cancel()
 	config.Login = cmp.Or(config.Login, config.Self)
+	if config.Relay != nil {
+		return config.dialRelay(ctx)
+	}
 	prepare := sync.OnceValues(func() (*opening, error) {
 		return newOpening(config.Self, config.Login, config.Device, rand.Text())
 	})
@@ -56,7 +59,7 @@ func Dial(ctx context.Context, config DialConfig) (*Conversation, error) {
 		return nil, fmt.Errorf("%w: %w", ErrUnreachable, err)
 	}
 	keep := context.AfterFunc(ctx, func() { wire.Close() })
-	c, err := config.converse(wire, prepare)
+	c, err := config.converse(ctx, wire, prepare)
 	if !keep() {
 		if c != nil {
 			c.Close()
@@ -79,8 +82,8 @@ func (config *DialConfig) connect(ctx context.Context) (net.Conn, error) {
 	return (&net.Dialer{KeepAlive: -1}).DialContext(ctx, "tcp", config.Address) // heartbeats do that job
 }
 
-// converse waits only on the wire, so closing the wire stops it.
-func (config *DialConfig) converse(wire net.Conn, prepare func() (*opening, error)) (*Conversation, error) {
+// converse is stopped by closing the wire.
+func (config *DialConfig) converse(ctx context.Context, wire net.Conn, prepare func() (*opening, error)) (*Conversation, error) {
 	conn, lost, err := logIn(wire, config.Login, config.Device.Sign)
 	if err != nil {
 		return nil, err
@@ -89,7 +92,7 @@ func (config *DialConfig) converse(wire net.Conn, prepare func() (*opening, erro
 	if err != nil {
 		return nil, fmt.Errorf("cannot start a handshake with the pinned key: %w", err)
 	}
-	inbox := newInbox()
+	inbox := deviceTerms.newInbox()
 	_, err = conn.ChanSubscribe(opening.route.Subject(bus.Down), inbox)
 	if err := errors.Join(err, conn.Publish(opening.route.Subject(bus.Hello), opening.hello)); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrUnreachable, errLost)
@@ -100,18 +103,27 @@ func (config *DialConfig) converse(wire net.Conn, prepare func() (*opening, erro
 	case <-lost:
 		return nil, fmt.Errorf("%w: %w", ErrUnreachable, errLost)
 	}
-	out, in, err := opening.finish(answer.Data)
+	return link{
+		conn: conn, subject: opening.route.Subject(bus.Up), inbox: inbox, lost: lost, release: func() { wire.Close() },
+		maxSend: events.MaxCallBytes, maxReceive: events.MaxReplyBytes, terms: deviceTerms,
+	}.begin(ctx, opening, answer.Data, config.Receive)
+}
+
+// begin takes the device's answer, and waits for its first word. If it fails, the link is released.
+func (l link) begin(ctx context.Context, opening *opening, answer []byte, receive func([]byte)) (*Conversation, error) {
+	out, in, err := opening.finish(answer)
 	if err != nil {
+		l.release()
 		return nil, err
 	}
-	c := newConversation(link{
-		conn: conn, subject: opening.route.Subject(bus.Up), inbox: inbox, lost: lost, release: func() { wire.Close() },
-		maxSend: events.MaxCallBytes, maxReceive: events.MaxReplyBytes, heartbeat: Heartbeat,
-	}, out)
-	c.start(in, config.Receive)
+	c := newConversation(l, out)
+	c.start(in, receive)
 	select {
 	case <-c.greeted:
 	case <-c.ending.Done():
+	case <-ctx.Done():
+		c.Close()
+		return nil, fmt.Errorf("%w: %w", ErrUnreachable, context.Cause(ctx))
 	}
 	select {
 	case <-c.greeted:
@@ -126,19 +138,13 @@ func (config *DialConfig) converse(wire net.Conn, prepare func() (*opening, erro
 
 // logIn speaks NATS on the wire. The channel is closed when the connection has ended.
 func logIn(wire net.Conn, login *identity.Secret, device identity.Key) (*nats.Conn, <-chan struct{}, error) {
-	key := login.LoginKey()
-	nkey, err := nkeys.Encode(nkeys.PrefixByteUser, key[:])
-	if err != nil {
-		return nil, nil, err
-	}
 	greeted, err := checkGreeting(wire, device)
 	if err != nil {
 		return nil, nil, err
 	}
 	lost := make(chan struct{})
 	conn, err := nats.Connect("", nats.InProcessServer(greeted), nats.NoReconnect(), nats.Timeout(DialTimeout),
-		nats.IgnoreDiscoveredServers(), bus.WriteThrough(),
-		nats.Nkey(string(nkey), func(nonce []byte) ([]byte, error) { return login.SignLogin(nonce), nil }),
+		nats.IgnoreDiscoveredServers(), bus.WriteThrough(), bus.LogIn(login),
 		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}), // the default prints; a loss shows as a gap
 		nats.ClosedHandler(func(*nats.Conn) { close(lost) }))
 	switch {

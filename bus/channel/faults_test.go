@@ -32,12 +32,12 @@ func TestAnyChangeOnTheWayClosesTheConversation(t *testing.T) {
 				d.serve = func(Peer, *Conversation) (func([]byte), bool) { return receive, true }
 				config := d.start().agent()
 				config.Receive = receive
-				relay := newRelay(t, &config)
+				wire := newTamperer(t, &config)
 				sender, receiver := dial(t, config).Conversation, <-d.accepted
 				if lane == bus.Down {
 					sender, receiver = receiver, sender
 				}
-				relay.set(func() { relay.lane, relay.edit = lane, test.edit })
+				wire.set(func() { wire.lane, wire.edit = lane, test.edit })
 				must(t, sender.Send([]byte("once")))
 				sender.credit()
 				wantEnd(t, receiver, "lost, repeated or altered")
@@ -54,8 +54,8 @@ func TestAnAlteredAnswerIsNotTheDevices(t *testing.T) {
 	d := newDevice(t).start()
 	for _, at := range []int{1, answerBytes - tagBytes - 1, answerBytes - 1} { // encapsulation, ephemeral key, tag
 		config := d.agent()
-		relay := newRelay(t, &config)
-		relay.set(func() { relay.lane, relay.edit = bus.Down, func(p []byte) [][]byte { p[at] ^= 1; return [][]byte{p} } })
+		wire := newTamperer(t, &config)
+		wire.set(func() { wire.lane, wire.edit = bus.Down, func(p []byte) [][]byte { p[at] ^= 1; return [][]byte{p} } })
 		_, err := Dial(t.Context(), config)
 		wantError(t, err, ErrKeyMismatch, "does not prove")
 	}
@@ -79,10 +79,10 @@ func TestBothSidesNoticeAProxyThatStopsForwarding(t *testing.T) {
 	t.Parallel()
 	d := newDevice(t).start()
 	config := d.agent()
-	relay := newRelay(t, &config)
+	wire := newTamperer(t, &config)
 	cut, served := dial(t, config), <-d.accepted
 	idle := dial(t, d.agent())
-	relay.set(func() { relay.frozen = true })
+	wire.set(func() { wire.frozen = true })
 	must(t, cut.Send(make([]byte, WindowBytes/2)))
 	wantError(t, cut.Send(make([]byte, WindowBytes)), ErrClosed, "silent")
 	wantEnd(t, served, "silent")
@@ -118,7 +118,7 @@ func TestAPeerThatBreaksTheRulesIsDropped(t *testing.T) {
 	d := newDevice(t)
 	d.serve = func(_ Peer, c *Conversation) (func([]byte), bool) { return func([]byte) { <-c.Done() }, true }
 	d.start()
-	flood := make([]chunk, windowChunks+2)
+	flood := make([]chunk, deviceTerms.windowChunks()+2)
 	for name, chunks := range map[string][]chunk{
 		"too long":          {{count: events.MaxCallBytes, data: []byte("x")}},
 		"more than it said": {{count: 1, data: []byte("x")}, {data: []byte("yz")}},
@@ -144,7 +144,7 @@ func bare(t *testing.T, config DialConfig) (*nats.Conn, chan *nats.Msg) {
 	conn, _, err := logIn(wire, config.Self, config.Device.Sign)
 	must(t, err)
 	t.Cleanup(conn.Close)
-	answers := newInbox()
+	answers := deviceTerms.newInbox()
 	_, err = conn.ChanSubscribe(bus.NewRoute(config.Device.Sign, config.Self.LoginKey(), bus.Any).Subject(bus.Down), answers)
 	must(t, err)
 	return conn, answers

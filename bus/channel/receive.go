@@ -49,6 +49,9 @@ func (c *Conversation) listen(in *ratchet) error {
 		case <-c.done.Done():
 			return c.done.Err()
 		}
+		if len(message.Data) == 0 && c.reply != "" {
+			return errGone
+		}
 		next, err := in.open(message.Data)
 		if err == nil {
 			err = c.take(next)
@@ -66,7 +69,7 @@ func (c *Conversation) listen(in *ratchet) error {
 func (c *Conversation) take(next chunk) error {
 	switch next.kind {
 	case kindData:
-		if c.unread.Add(int64(next.cost())) > WindowBytes {
+		if c.unread.Add(int64(next.cost())) > c.window {
 			return errProtocol
 		}
 		c.queue <- next // within the window, so there is room
@@ -94,7 +97,7 @@ func (c *Conversation) deliver(receive func([]byte)) {
 	missing := 0
 	for next := range c.queue {
 		c.unread.Add(-int64(next.cost()))
-		if c.owed.Add(int64(next.cost())) >= WindowBytes/4 {
+		if c.owed.Add(int64(next.cost())) >= c.window/4 {
 			c.credit()
 		}
 		switch {

@@ -128,9 +128,9 @@ func wantEnd(t *testing.T, c *Conversation, words string) {
 	wantError(t, c.Err(), ErrClosed, words)
 }
 
-// relay is a TCP proxy for one connection. It keeps all that passes, and lets
+// tamperer is a TCP proxy for one connection. It keeps all that passes, and lets
 // edit replace each message on a lane with any number of others.
-type relay struct {
+type tamperer struct {
 	mu     sync.Mutex
 	seen   []byte
 	sizes  []int
@@ -139,7 +139,7 @@ type relay struct {
 	edit   func(payload []byte) [][]byte
 }
 
-func newRelay(t *testing.T, config *DialConfig) *relay {
+func newTamperer(t *testing.T, config *DialConfig) *tamperer {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
 	target, err := net.Dial("tcp", config.Address)
@@ -149,7 +149,7 @@ func newRelay(t *testing.T, config *DialConfig) *relay {
 		listener.Close()
 		target.Close()
 	})
-	r := &relay{}
+	r := &tamperer{}
 	go func() {
 		if caller, err := listener.Accept(); err == nil {
 			defer caller.Close()
@@ -160,13 +160,13 @@ func newRelay(t *testing.T, config *DialConfig) *relay {
 	return r
 }
 
-func (r *relay) set(change func()) {
+func (r *tamperer) set(change func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	change()
 }
 
-func (r *relay) forward(to io.Writer, from io.Reader) {
+func (r *tamperer) forward(to io.Writer, from io.Reader) {
 	reader := bufio.NewReader(from)
 	for {
 		line, err := reader.ReadString('\n')
@@ -191,7 +191,7 @@ func (r *relay) forward(to io.Writer, from io.Reader) {
 	}
 }
 
-func (r *relay) rewrite(words []string, payload []byte) (out []byte) {
+func (r *tamperer) rewrite(words []string, payload []byte) (out []byte) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.sizes = append(r.sizes, len(payload))

@@ -1,10 +1,11 @@
 package channel
 
 import (
+	"context"
+	"crypto/ed25519"
 	"fmt"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -16,23 +17,32 @@ import (
 // A conversation's id is what rand.Text returns. It goes into subjects, so
 // nothing else, and above all no wildcard, is taken.
 const (
-	idAlphabet = "ABCDEFGHIJKLMNOPQRSTUVWXYZ234567"
-	maxIDBytes = 64
+	idAlphabet  = "ABCDEFGHIJKLMNOPQRSTUVWXYZ234567"
+	hexAlphabet = "0123456789abcdef"
+	maxIDBytes  = 64
 )
 
 // Peer is who a conversation is with.
 type Peer struct {
-	Login    identity.Key // vouched for by NATS
+	Login    identity.Key // vouched for by the device's own NATS, or on a relay by its signature
 	Exchange identity.Key // vouched for by Noise
 }
 
+// Accept decides on a new conversation, and returns what receives its messages. It may block.
+type Accept = func(Peer, *Conversation) (receive func([]byte), ok bool)
+
 // Listener answers a device's callers.
 type Listener struct {
-	server    *bus.Server
-	conn      *nats.Conn
-	self      *identity.Secret
-	accept    func(Peer, *Conversation) (receive func([]byte), ok bool)
-	heartbeat time.Duration
+	conn   *nats.Conn
+	self   *identity.Secret
+	accept Accept
+	terms  terms
+
+	relayed bool
+	lost    <-chan struct{} // of a relay's connection
+	// Close calls withdraw before it ends the conversations, and release after.
+	withdraw, release func()
+	done              chan struct{}
 
 	mu      sync.Mutex
 	callers map[string]*caller // by login key
@@ -49,14 +59,14 @@ type caller struct {
 // Serve answers callers until Close. It calls accept for each new conversation,
 // from any goroutine; a caller that accept turns down gets ErrNotAdmitted. A
 // hello can be replayed, so only a received message shows that the peer is there.
-func Serve(server *bus.Server, self *identity.Secret, accept func(Peer, *Conversation) (receive func([]byte), ok bool)) (*Listener, error) {
+func Serve(server *bus.Server, self *identity.Secret, accept Accept) (*Listener, error) {
 	conn, err := server.JoinCalls()
 	if err != nil {
 		return nil, fmt.Errorf("cannot serve: %w", err)
 	}
-	l := &Listener{server: server, conn: conn, self: self, accept: accept, heartbeat: Heartbeat, callers: map[string]*caller{}}
-	everyone := bus.Route{Device: self.SignKey().Fingerprint(), Login: bus.Any, ID: bus.Any}
-	if _, err = conn.Subscribe(everyone.Subject(bus.Hello), l.onHello); err == nil {
+	l := newListener(self, accept, deviceTerms)
+	l.conn, l.withdraw, l.release = conn, func() { server.SetServing(false) }, conn.Close
+	if _, err = conn.Subscribe(bus.Callers(self.SignKey()).Subject(bus.Hello), l.onHello); err == nil {
 		err = conn.Flush()
 	}
 	if err != nil {
@@ -67,18 +77,32 @@ func Serve(server *bus.Server, self *identity.Secret, accept func(Peer, *Convers
 	return l, nil
 }
 
-// onHello is shared by all callers, so it does nothing slow. The route comes
-// from the subject, which NATS has checked against the login key.
-func (l *Listener) onHello(message *nats.Msg) {
+func newListener(self *identity.Secret, accept Accept, terms terms) *Listener {
+	return &Listener{self: self, accept: accept, terms: terms, callers: map[string]*caller{}, done: make(chan struct{})}
+}
+
+// routeOf reads a message's route, if it is one that may go into the subject of an answer.
+func routeOf(message *nats.Msg) (bus.Route, bool) {
 	route, ok := bus.RouteOf(message.Subject)
+	return route, ok && len(route.ID) <= maxIDBytes && strings.Trim(route.ID, idAlphabet) == "" && strings.Trim(route.Login, hexAlphabet) == ""
+}
+
+// onHello is shared by all callers, so it does nothing slow. The route comes
+// from the subject, which a door has checked against the login key.
+func (l *Listener) onHello(message *nats.Msg) {
+	route, ok := routeOf(message)
 	login, err := identity.ParseKey(route.Login)
-	if !ok || err != nil || len(route.ID) > maxIDBytes || strings.Trim(route.ID, idAlphabet) != "" {
+	if !ok || err != nil {
 		return
+	}
+	size := helloBytes
+	if l.relayed {
+		size += ed25519.SignatureSize
 	}
 	switch hello := message.Data; {
 	case len(hello) >= helloBytes && hello[0] != version:
 		l.decline(route, otherVersion)
-	case len(hello) == helloBytes:
+	case len(hello) == size:
 		if from := l.enter(route); from != nil {
 			go l.converse(from, route, login, hello)
 		}
@@ -93,7 +117,7 @@ func (l *Listener) enter(route bus.Route) *caller {
 		from = &caller{open: map[string]*Conversation{}}
 	}
 	_, repeated := from.open[route.ID]
-	room := !repeated && !l.closed && l.total < MaxConversations && len(from.open) < MaxConversationsPerKey
+	room := !repeated && !l.closed && l.total < l.terms.maxConversations && len(from.open) < MaxConversationsPerKey
 	if room {
 		l.callers[route.Login], from.open[route.ID] = from, nil
 		l.total++
@@ -121,37 +145,58 @@ func (l *Listener) decline(route bus.Route, verdict byte) {
 	_ = l.conn.Publish(route.Subject(bus.Down), []byte{verdict}) // it fails only once the listener is closed
 }
 
+// converse returns once the conversation has started, so that an idle one does not keep a handshake's stack.
 func (l *Listener) converse(from *caller, route bus.Route, login identity.Key, hello []byte) {
-	defer l.leave(from, route)
-	from.shaking.Lock()
-	agreed, err := agree(l.self, route, hello)
-	from.shaking.Unlock()
-	if err != nil {
-		l.decline(route, unreadable)
+	c, agreed := l.shake(from, route, login, hello)
+	if c == nil {
+		l.leave(from, route)
 		return
 	}
-	inbox := newInbox()
-	subscription, err := l.conn.ChanSubscribe(route.Subject(bus.Up), inbox)
-	if err != nil {
-		return
-	}
-	c := newConversation(link{
-		conn: l.conn, subject: route.Subject(bus.Down), inbox: inbox, release: func() { _ = subscription.Unsubscribe() },
-		maxSend: events.MaxReplyBytes, maxReceive: events.MaxCallBytes, heartbeat: l.heartbeat,
-	}, agreed.out)
-	defer c.Close()
+	context.AfterFunc(c.done, func() {
+		c.Close()
+		l.leave(from, route)
+	})
 	// The answer goes first: the caller works on it while accept decides.
-	if l.conn.Publish(c.subject, agreed.answer) != nil || !l.record(from, route, c) {
+	if !l.record(from, route, c) || l.conn.Publish(c.subject, agreed.answer) != nil {
+		c.Close()
 		return
 	}
 	receive, ok := l.accept(Peer{Login: login, Exchange: agreed.caller}, c)
 	if !ok {
 		c.end(fmt.Errorf("%w: %w", ErrClosed, ErrNotAdmitted), kindRefusal)
+		c.Close()
 		return
 	}
 	c.credit() // the first word, which tells the caller that it is accepted
 	c.start(agreed.in, receive)
-	<-c.Done()
+}
+
+// shake does the listener's side of a handshake. It returns nil if that fails.
+func (l *Listener) shake(from *caller, route bus.Route, login identity.Key, hello []byte) (*Conversation, *agreement) {
+	from.shaking.Lock()
+	defer from.shaking.Unlock()
+	if l.relayed && !login.Verify(loginClaim(route, hello[:helloBytes]), hello[helloBytes:]) {
+		return nil, nil
+	}
+	agreed, err := agree(l.self, route, hello[:helloBytes])
+	if err != nil {
+		l.decline(route, unreadable)
+		return nil, nil
+	}
+	side := link{
+		conn: l.conn, subject: route.Subject(bus.Down), inbox: l.terms.newInbox(), lost: l.lost, release: func() {},
+		maxSend: events.MaxReplyBytes, maxReceive: events.MaxCallBytes, terms: l.terms,
+	}
+	if l.relayed {
+		side.reply = route.Subject(bus.Up)
+	} else {
+		subscription, err := l.conn.ChanSubscribe(route.Subject(bus.Up), side.inbox)
+		if err != nil {
+			return nil, nil
+		}
+		side.release = func() { _ = subscription.Unsubscribe() }
+	}
+	return newConversation(side, agreed.out), agreed
 }
 
 // record makes a conversation known to Close, unless that has been called.
@@ -179,10 +224,14 @@ func (l *Listener) Close() {
 	if again {
 		return
 	}
-	l.server.SetServing(false)
+	defer close(l.done)
+	l.withdraw()
 	for _, c := range open {
 		c.Close()
 	}
 	_ = l.conn.FlushTimeout(closeGrace) // if the server has gone, so have the peers
-	l.conn.Close()
+	l.release()
 }
+
+// Done is closed when the listener has been closed, or has lost its connection to a relay.
+func (l *Listener) Done() <-chan struct{} { return l.done }
