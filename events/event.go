@@ -33,6 +33,8 @@ const (
 	Revoked       Kind = "revoked"
 	Booked        Kind = "booked" // a ledger entry outside any request
 	Flooded       Kind = "flooded"
+	Covered       Kind = "covered"   // an outside anchor took a checkpoint
+	Uncovered     Kind = "uncovered" // a chain's reorganisation undid that for good
 )
 
 // Event is one fact in the execlog. Its kind says which other fields are set.
@@ -53,6 +55,7 @@ type Event struct {
 	Policy   *PolicyChange `json:"policy,omitempty"`   // policy
 	Member   *Member       `json:"member,omitempty"`   // invited, paired, revoked
 	Flood    *Flood        `json:"flood,omitempty"`    // flooded
+	Cover    *Cover        `json:"cover,omitempty"`    // covered, uncovered
 }
 
 // Stage returns the stage that recorded the event, or "" for the device's own.

@@ -34,6 +34,8 @@ func (r *Record) Weight() int {
 			weight += len(e.Output.Stdout) + len(e.Output.Stderr)
 		case e.Parking != nil:
 			weight += totalLength(e.Parking.Shell.Env)
+		case e.Cover != nil:
+			weight += len(e.Cover.Anchoring.Checkpoint)
 		case e.Policy != nil:
 			weight += len(e.Policy.Text)
 		default:

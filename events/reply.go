@@ -62,6 +62,9 @@ type Receipt struct {
 	Index      int64      `json:"index"`
 	Inclusion  []Hash     `json:"inclusion"`
 	Checkpoint string     `json:"checkpoint"` // a C2SP signed note
+	// These come after the transcript, so its hash covers neither.
+	Anchors []Anchoring `json:"anchors,omitempty"`
+	Awaited []Awaited   `json:"awaited,omitempty"`
 }
 
 // Answer is a request's result.

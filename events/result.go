@@ -3,16 +3,27 @@ package events
 // AnchorState says who besides the device vouches for a checkpoint.
 type AnchorState string
 
-// Logged means that the device's own signature is all there is.
-const Logged AnchorState = "logged"
+// The states. One that comes later here outranks those before it.
+const (
+	Logged        AnchorState = "logged"   // the device's own signature is all there is
+	AnchorDone    AnchorState = "anchored" // a witness has cosigned, or a chain has taken the hash
+	AnchorPending AnchorState = "pending"  // an anchor that is not waited for has yet to answer
+	AnchorFailed  AnchorState = "failed"   // an anchor that was waited for did not answer
+)
 
 // Anchor locates a transcript in its device's log.
 type Anchor struct {
-	State     AnchorState `json:"state"`
-	Index     int64       `json:"index"`
-	TreeSize  int64       `json:"tree_size"`
-	Cosigners []string    `json:"cosigners"`
-	AnchorTx  *string     `json:"anchor_tx"`
+	State    AnchorState `json:"state"`
+	Index    int64       `json:"index"`
+	TreeSize int64       `json:"tree_size"`
+	// Cosigners are the verifier keys whose cosignatures verify. The device
+	// chose them; Trusted are those among them that the user pinned or named.
+	Cosigners []string `json:"cosigners"`
+	Trusted   []string `json:"trusted,omitempty"`
+	// AnchorTx is the device's claim, unless TxChecked says that it was read back from the chain.
+	AnchorTx  *string   `json:"anchor_tx"`
+	TxChecked *bool     `json:"anchor_tx_checked,omitempty"`
+	Awaited   []Awaited `json:"awaited,omitempty"`
 }
 
 // Result is a request's outcome as users see it, and what --json prints.

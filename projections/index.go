@@ -67,6 +67,24 @@ func (x *index) last(prefix string, n int) ([][]byte, error) {
 	return values, err
 }
 
+// first returns the value of the least key under a prefix that is at least from, or nil.
+func (x *index) first(prefix, from string) (value []byte, err error) {
+	var least string
+	err = x.view(func(bucket *bolt.Bucket) {
+		if key, stored := bucket.Cursor().Seek([]byte(from)); bytes.HasPrefix(key, []byte(prefix)) {
+			least, value = string(key), bytes.Clone(stored)
+		}
+	})
+	for _, layer := range [...]map[string][]byte{x.saving, x.recent} {
+		for key, newer := range layer {
+			if key >= from && strings.HasPrefix(key, prefix) && (least == "" || key <= least) {
+				least, value = key, newer
+			}
+		}
+	}
+	return value, err
+}
+
 func (x *index) view(read func(*bolt.Bucket)) error {
 	return x.db.View(func(tx *bolt.Tx) error {
 		if bucket := tx.Bucket(bucketName); bucket != nil {

@@ -122,6 +122,9 @@ func (s *State) foldEvent(e *events.Event, trail *Trail) error {
 			s.index.put(numbered(postingsPrefix(line.Account), s.postings), codec.Encode(&line.Posting))
 		}
 	}
+	if e.Cover != nil {
+		s.foldCover(e)
+	}
 	var leaf int64
 	if e.Leaf != nil {
 		leaf = s.Tree.Append(e.Leaf.Hash)

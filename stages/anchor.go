@@ -1,10 +1,13 @@
 package stages
 
 import (
+	"context"
+
 	"qalsh/events"
 	"qalsh/events/identity"
 	"qalsh/events/receipt"
 	"qalsh/projections"
+	"qalsh/stages/anchors"
 )
 
 // anchor hashes the transcript. The hash joins the tree when settle commits it.
@@ -12,6 +15,22 @@ func (p *Pipeline) anchor(r *request) {
 	r.Leaf = &events.Leaf{Salt: identity.RandomKey()}
 	r.Leaf.Hash = r.Transcript().Hash()
 	r.note(events.Event{Kind: events.Anchored, Leaf: r.Leaf})
+}
+
+func (p *Pipeline) newAnchors() *anchors.Set {
+	return anchors.New(anchors.Config{
+		Device: p.Self.SignKey(), State: p.State, Hub: p.Hub, Dir: p.AnchorDir, Log: p.Log,
+		Sign: func() (events.Tree, string) {
+			head := p.signedHead()
+			return head.tree, head.note
+		},
+		Record: func(e events.Event) error { return p.queue(e)() },
+	})
+}
+
+// AwaitAnchors returns once each anchor that is waited for covers an ended request, or has failed to.
+func (p *Pipeline) AwaitAnchors(ctx context.Context, request *projections.Request) {
+	p.anchors.Wait(ctx, request.Index)
 }
 
 type checkpoint struct {
@@ -42,10 +61,11 @@ func (p *Pipeline) Answer(request *projections.Request, from int64) (*events.Ans
 	if err != nil {
 		return nil, 0, err
 	}
-	return &events.Answer{
+	answer := &events.Answer{
 		Receipt: events.Receipt{Transcript: *request.Transcript(), Index: request.Index, Inclusion: inclusion, Checkpoint: head.note},
 		Growth:  *growth,
-	}, head.tree.Size, nil
+	}
+	return answer, head.tree.Size, p.anchors.Attach(&answer.Receipt, head.tree)
 }
 
 // Prove shows that the tree of size to extends that of size from.

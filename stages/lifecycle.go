@@ -27,11 +27,14 @@ func Start(ctx context.Context, config Config) (*Pipeline, error) {
 		limits: limits{callers: map[string]*callerUse{}}, notices: make(chan struct{}, maxNotices), upkeepDone: make(chan struct{}),
 	}
 	booted := p.queue(events.Event{Kind: events.Booted})
+	p.anchors = p.newAnchors()
 	p.currentPolicy()
-	if err := booted(); err != nil {
-		return nil, err
+	err := booted()
+	if err == nil {
+		err = p.recover(ctx)
 	}
-	if err := p.recover(ctx); err != nil {
+	if err != nil {
+		p.anchors.Close()
 		return nil, err
 	}
 	var upkeep context.Context
@@ -138,6 +141,7 @@ func (p *Pipeline) Stop() error {
 	impatience.Stop()
 	p.stopUpkeep()
 	<-p.upkeepDone
+	p.anchors.Close()
 	return errors.Join(p.RecordFloods(), p.Journal.Err())
 }
 

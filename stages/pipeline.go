@@ -20,6 +20,7 @@ import (
 	"qalsh/events/identity"
 	"qalsh/projections"
 	"qalsh/runner"
+	"qalsh/stages/anchors"
 	"qalsh/stages/chats"
 	"qalsh/stages/joblog"
 	"qalsh/stages/ledger"
@@ -77,6 +78,10 @@ type Config struct {
 	Log     *slog.Logger
 	// Runner is nil when the log is open only for an operator; then nothing starts.
 	Runner *runner.Runner
+	// Hub is the anchor of a device in a fleet, which is always waited for. It is nil for a lone device.
+	Hub anchors.Anchor
+	// AnchorDir is where a chain anchor keeps its transactions and its count of fees.
+	AnchorDir string
 }
 
 // Pipeline is one device's stages and the requests that are in them.
@@ -105,6 +110,7 @@ type Pipeline struct {
 
 	ordersMu   sync.Mutex // held through the commit of an operator's change
 	checkpoint atomic.Pointer[checkpoint]
+	anchors    *anchors.Set
 	notices    chan struct{}
 
 	stopUpkeep context.CancelFunc

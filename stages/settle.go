@@ -19,6 +19,7 @@ func (p *Pipeline) settle(r *request) {
 	ticket := p.send(r)
 	p.books.Unlock()
 	r.await(ticket)
+	p.anchors.Grown()
 }
 
 func (p *Pipeline) resolveHold(r *request, claim events.Signed[events.Claim]) *events.Entry {

@@ -61,7 +61,7 @@ func (c *cursor) pull(ctx context.Context, first uint64, count int, each func([]
 	if c.consumer == nil {
 		err := c.stream.link.once(ctx, func(ctx context.Context) (err error) {
 			c.consumer, err = c.stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
-				DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: first,
+				DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: c.stream.message(first),
 				AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: consumerIdle,
 			})
 			return err
@@ -74,7 +74,7 @@ func (c *cursor) pull(ctx context.Context, first uint64, count int, each func([]
 	if err != nil {
 		return err
 	}
-	for next := first; ; next++ {
+	for next := c.stream.message(first); ; next++ {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
@@ -94,11 +94,11 @@ func (c *cursor) close() {
 	if c.consumer == nil {
 		return
 	}
-	name, link := c.consumer.CachedInfo().Name, c.stream.link
+	name, from, link := c.consumer.CachedInfo().Name, c.stream, c.stream.link
 	c.consumer = nil
 	// If this fails, the server drops the consumer when it has been idle.
 	drop := func() {
-		_ = link.once(context.Background(), func(ctx context.Context) error { return c.stream.DeleteConsumer(ctx, name) })
+		_ = link.once(context.Background(), func(ctx context.Context) error { return from.DeleteConsumer(ctx, name) })
 	}
 	if link.remote {
 		go drop() // its node may be the one that died

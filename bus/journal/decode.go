@@ -14,8 +14,13 @@ const (
 	// One core checks a run of at most this many frames, or just over this many bytes of them.
 	runFrames = 128
 	runBytes  = 128 << 10
-	// runsPerCore may be checked, or wait their turn, at a time. It bounds a replay's memory.
-	runsPerCore = 3
+	// runsPerCore, for each core beyond the first, are worked on ahead. It bounds a replay's memory.
+	runsPerCore = 6
+)
+
+var (
+	errWrongKey    = errors.New("the log key does not open it")
+	errNoFrameZero = errors.New("frames are numbered from 1")
 )
 
 func damaged(seq uint64, cause error) error {
@@ -54,7 +59,7 @@ func (k keys) open(seq uint64, stored []byte) (opened, error) {
 		return frame, err
 	}
 	if frame.piece, err = k.sealer.Open(frame.Sealed, frame.Prev[:]); err != nil {
-		return frame, damaged(seq, errors.New("the log key does not open it"))
+		return frame, damaged(seq, errWrongKey)
 	}
 	if frame.whole() {
 		if frame.records, err = unpack(frame.piece, frame.Leaves); err != nil {
@@ -102,7 +107,7 @@ func (a *assembler) add(frame opened) (_ *events.Commit, err error) {
 
 // decode gives each the commits that the source's frames complete.
 func (k keys) decode(source batches, commits *assembler, each func(*events.Commit) error) error {
-	return inOrder(source, commits.at.Seq+1, k.open, func(frame opened) error {
+	return inOrder(source, commits.at.Seq+1, runtime.GOMAXPROCS(0), k.open, func(frame opened) error {
 		commit, err := commits.add(frame)
 		if commit == nil {
 			return err
@@ -149,9 +154,9 @@ func startRun[T any](first uint64, frames [][]byte, work func(uint64, []byte) (T
 	return r
 }
 
-// inOrder does work on every core, and calls each on this goroutine, in order.
+// inOrder does work on some cores, and calls each on this goroutine, in order.
 // The error is the first in the order of the log, whoever found it.
-func inOrder[T any](source batches, first uint64, work func(uint64, []byte) (T, error), each func(T) error) error {
+func inOrder[T any](source batches, first uint64, cores int, work func(uint64, []byte) (T, error), each func(T) error) error {
 	var (
 		runs     []*run[T]
 		gathered [][]byte
@@ -188,7 +193,7 @@ func inOrder[T any](source batches, first uint64, work func(uint64, []byte) (T, 
 			if gathered, size = append(gathered, stored), size+len(stored); len(gathered) < runFrames && size < runBytes {
 				continue
 			}
-			if err := advance(runsPerCore * runtime.GOMAXPROCS(0)); err != nil {
+			if err := advance(runsPerCore * (cores - 1)); err != nil {
 				return err
 			}
 		}

@@ -137,11 +137,11 @@ func (j *Journal) listen(ctx context.Context, source *cursor) error {
 }
 
 func (j *Journal) catchUp(ctx context.Context) error {
-	last, err := j.shelf.live.last(ctx)
+	state, err := j.shelf.live.state(ctx)
 	if err != nil {
 		return err
 	}
-	for batch, err := range j.shelf.scan(ctx, j.follower.commits.at.Seq, upTo(last)) {
+	for batch, err := range j.shelf.scan(ctx, j.follower.commits.at.Seq, upTo(j.shelf.live.first-1+state.LastSeq)) {
 		for _, stored := range batch {
 			j.take(stored)
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"runtime"
 
 	"qalsh/events"
 	"qalsh/events/identity"
@@ -18,13 +19,15 @@ var ErrDiverged = errors.New("the frames are of another history than the log")
 // needs next. It checks their signatures and their chain, and needs no log key.
 // After an error the log holds a checked part of them, and Import can go on from there.
 func Import(ctx context.Context, store Store, name string, writer identity.Key, frames iter.Seq2[[]byte, error]) (events.Position, error) {
-	shelf, last, err := openShelf(ctx, store, name)
+	shelf, err := openShelf(ctx, store, keys{log: name, writer: writer})
 	if err != nil {
 		return events.Position{}, err
 	}
 	defer shelf.close()
-	k := keys{log: name, writer: writer}
-	head, err := shelf.position(ctx, k, last)
+	if len(shelf.archives) > 0 {
+		return events.Position{}, fmt.Errorf("the log %s has archive files, which cannot be read without its key: rebuild it instead", name)
+	}
+	head, err := shelf.position(ctx, shelf.last)
 	if err != nil {
 		return head, err
 	}
@@ -38,7 +41,7 @@ func Import(ctx context.Context, store Store, name string, writer identity.Key, 
 		return checked{opened{Frame: frame, at: at}, stored, err}, nil // only its place in the order can name a bad frame
 	}
 	var at events.Position
-	err = inOrder(singly(frames), 1, check, func(frame checked) error {
+	err = inOrder(singly(frames), 1, runtime.GOMAXPROCS(0), check, func(frame checked) error {
 		if frame.err != nil {
 			return damaged(at.Seq+1, frame.err)
 		}
@@ -61,7 +64,7 @@ func Import(ctx context.Context, store Store, name string, writer identity.Key, 
 		return ctx.Err()
 	})
 	if err == nil && at.Seq > 0 && at.Seq < head.Seq {
-		if err = shelf.checkHolds(ctx, k, at); err != nil {
+		if err = shelf.checkHolds(ctx, at); err != nil {
 			err = fmt.Errorf("%w: %w", ErrDiverged, err)
 		}
 	}

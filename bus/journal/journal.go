@@ -1,12 +1,14 @@
-// Package journal keeps a log of records in a JetStream stream, as signed,
-// chained and sealed frames. It has one writer and one frame in flight: all
-// that is appended while a frame syncs goes into the next.
+// Package journal keeps a log of records in JetStream, as signed, chained and
+// sealed frames. It has one writer and one frame in flight: all that is appended
+// while a frame syncs goes into the next. Old frames move to compressed files,
+// where every reader still finds them.
 package journal
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"sync"
 	"syscall"
 
@@ -41,7 +43,13 @@ type Config struct {
 	// are stored, then each new one once it is synced. It may Append, and must
 	// not Wait. An error breaks the journal.
 	Apply func(*events.Commit) error
+	// StreamBytes is the size at which a local stream is archived. 0 is DefaultStreamBytes.
+	StreamBytes int64
+	// Log, if it is set, is told of trouble with the archive.
+	Log *slog.Logger
 }
+
+func (c *Config) keys() keys { return keys{c.Name, c.Writer.SignKey(), c.Sealer} }
 
 // Journal is an open log. Its methods are safe for concurrent use.
 type Journal struct {
@@ -57,6 +65,7 @@ type Journal struct {
 	failed  chan struct{}
 	release sync.Once
 
+	archiver archiver
 	follower *follower // nil if it was opened to write
 
 	mu        sync.Mutex
@@ -105,20 +114,27 @@ func Open(ctx context.Context, store Store, config Config) (*Journal, error) {
 
 // open also returns the frames at the end that are no whole commit yet.
 func open(ctx context.Context, store Store, config Config) (*Journal, *assembler, error) {
-	shelf, last, err := openShelf(ctx, store, config.Name)
+	if config.Log == nil {
+		config.Log = slog.New(slog.DiscardHandler)
+	}
+	shelf, err := openShelf(ctx, store, config.keys())
 	if err != nil {
 		return nil, nil, err
 	}
 	j := &Journal{
-		config: config, keys: keys{config.Name, config.Writer.SignKey(), config.Sealer},
+		config: config, keys: shelf.keys,
 		shelf: shelf, dir: store.StoreDir(), reserve: DiskReserveBytes,
 		wake: make(chan struct{}, 1), stopped: make(chan struct{}), failed: make(chan struct{}),
 	}
 	commits := &assembler{at: config.After}
-	if err := j.recover(ctx, commits, last); err != nil {
+	if err := j.recover(ctx, commits, shelf.last); err != nil {
 		shelf.close()
 		return nil, nil, err
 	}
+	if _, err := shelf.describe(); err != nil {
+		config.Log.Warn("part of the log cannot be read", "error", err)
+	}
+	j.startArchiver(ctx)
 	return j, commits, nil
 }
 
@@ -128,7 +144,7 @@ func (j *Journal) recover(ctx context.Context, commits *assembler, last uint64) 
 		return err
 	}
 	for _, at := range []events.Position{reached, commits.at} {
-		if err := j.shelf.checkHolds(ctx, j.keys, at); err != nil {
+		if err := j.shelf.checkHolds(ctx, at); err != nil {
 			return err
 		}
 	}
@@ -200,12 +216,16 @@ func (j *Journal) Ready() error {
 	case j.dir == "":
 		return nil
 	}
+	return checkRoom(j.dir, j.reserve)
+}
+
+func checkRoom(dir string, reserve uint64) error {
 	var disk syscall.Statfs_t
-	if err := syscall.Statfs(j.dir, &disk); err != nil {
+	if err := syscall.Statfs(dir, &disk); err != nil {
 		return fmt.Errorf("cannot measure the log's disk: %w", err)
 	}
-	if free := disk.Bavail * uint64(disk.Bsize); free < j.reserve {
-		return fmt.Errorf("the log's disk has %d MiB free, below the reserve of %d MiB: free some space", free>>20, j.reserve>>20)
+	if free := disk.Bavail * uint64(disk.Bsize); free < reserve {
+		return fmt.Errorf("the log's disk has %d MiB free, below the reserve of %d MiB: free some space", free>>20, reserve>>20)
 	}
 	return nil
 }
@@ -231,6 +251,7 @@ func (j *Journal) Close() error {
 		j.follower.stop()
 	}
 	<-j.stopped
+	j.archiver.close()
 	j.release.Do(j.shelf.close)
 	return j.Err()
 }

@@ -24,6 +24,7 @@ type rig struct {
 	writer *identity.Secret
 	server *bus.Server
 	*Journal
+	streamBytes int64
 
 	mu      sync.Mutex
 	applied []*events.Commit
@@ -39,7 +40,7 @@ func newRig(t testing.TB) *rig {
 
 func (r *rig) config(after events.Position) Config {
 	return Config{
-		Name: "execlog", Writer: r.writer, Sealer: identity.NewSealer(r.writer.Derive("log")), After: after,
+		Name: "execlog", Writer: r.writer, Sealer: identity.NewSealer(r.writer.Derive("log")), After: after, StreamBytes: r.streamBytes,
 		Apply: func(commit *events.Commit) error {
 			r.mu.Lock()
 			r.applied = append(r.applied, commit)

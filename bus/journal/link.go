@@ -90,7 +90,7 @@ func (l *link) store(to *stream, seq uint64, frame []byte, doubt func(error)) er
 // try at the same frame.
 func (l *link) put(to *stream, seq uint64, frame []byte) error {
 	reply := l.inbox + strconv.FormatUint(seq, 10)
-	header := nats.Header{jetstream.ExpectedLastSeqHeader: {strconv.FormatUint(seq-1, 10)}}
+	header := nats.Header{jetstream.ExpectedLastSeqHeader: {strconv.FormatUint(to.message(seq)-1, 10)}}
 	if err := l.publish(&nats.Msg{Subject: to.subject, Reply: reply, Header: header, Data: frame}); err != nil {
 		return err
 	}
@@ -100,7 +100,7 @@ func (l *link) put(to *stream, seq uint64, frame []byte) error {
 		select {
 		case ack := <-l.acks:
 			if ack.Subject == reply {
-				return readAck(ack.Data, seq)
+				return readAck(ack.Data, to.message(seq))
 			}
 		case <-timeout.C:
 			return nats.ErrTimeout
@@ -128,7 +128,7 @@ func readAck(data []byte, seq uint64) error {
 // readBack asks the stream's leader whose frame is at seq. Finding none proves nothing.
 func (l *link) readBack(from *stream, seq uint64, frame []byte) error {
 	return l.once(context.Background(), func(ctx context.Context) error {
-		found, err := from.GetMsg(ctx, seq)
+		found, err := from.GetMsg(ctx, from.message(seq))
 		if err == nil && !bytes.Equal(found.Data, frame) {
 			return fmt.Errorf("%w, at frame %d", ErrFenced, seq)
 		}

@@ -9,7 +9,7 @@ import (
 )
 
 // position checks a stored frame, and says where it stands.
-func (s *shelf) position(ctx context.Context, k keys, seq uint64) (events.Position, error) {
+func (s *shelf) position(ctx context.Context, seq uint64) (events.Position, error) {
 	if seq == 0 {
 		return events.Position{}, nil
 	}
@@ -17,13 +17,13 @@ func (s *shelf) position(ctx context.Context, k keys, seq uint64) (events.Positi
 	if err != nil {
 		return events.Position{}, err
 	}
-	frame, err := k.check(seq, stored)
+	frame, err := s.keys.check(seq, stored)
 	return frame.at, err
 }
 
 // checkHolds checks that the log passes through a position.
-func (s *shelf) checkHolds(ctx context.Context, k keys, at events.Position) error {
-	found, err := s.position(ctx, k, at.Seq)
+func (s *shelf) checkHolds(ctx context.Context, at events.Position) error {
+	found, err := s.position(ctx, at.Seq)
 	if err == nil && found != at {
 		return damaged(at.Seq, errors.New("it differs from the frame that was there before"))
 	}

@@ -11,7 +11,7 @@ import (
 // when ctx ends or the journal does. It sees a commit only once Apply has, and
 // never holds up the writer.
 func (j *Journal) Replay(ctx context.Context, after events.Position, follow bool, each func(*events.Commit) error) error {
-	if err := j.shelf.checkHolds(ctx, j.keys, after); err != nil {
+	if err := j.shelf.checkHolds(ctx, after); err != nil {
 		return err
 	}
 	until := upTo(j.Head().Seq)

@@ -4,18 +4,24 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
 
 	"github.com/nats-io/nats.go/jetstream"
 )
 
 // stream is one JetStream stream of a log. It is named for its first frame,
-// and a message's sequence number is its frame's.
+// which is its message 1.
 type stream struct {
 	jetstream.Stream
 	link    *link
 	name    string
 	subject string
 	first   uint64
+	end     uint64 // its last frame, once the next stream has started
+	readers sync.WaitGroup
 }
 
 // openStream creates the stream if it is new.
@@ -25,9 +31,6 @@ func (l *link) openStream(ctx context.Context, log string, first uint64) (*strea
 	config := jetstream.StreamConfig{
 		Name: s.name, Subjects: []string{s.subject}, Storage: jetstream.FileStorage, Replicas: l.replicas,
 		Discard: jetstream.DiscardNew, DenyDelete: true, DenyPurge: true,
-	}
-	if first > 1 {
-		config.FirstSeq = first
 	}
 	err := l.insist(ctx, func(ctx context.Context) (err error) {
 		if s.Stream, err = l.api.Stream(ctx, s.name); errors.Is(err, jetstream.ErrStreamNotFound) {
@@ -44,22 +47,45 @@ func (l *link) openStream(ctx context.Context, log string, first uint64) (*strea
 	return s, nil
 }
 
-// last asks the stream's leader for its last frame's number.
-func (s *stream) last(ctx context.Context) (seq uint64, err error) {
+// listStreams returns the first frame of each of a log's streams, in order.
+func (l *link) listStreams(ctx context.Context, log string) (firsts []uint64, err error) {
+	err = l.once(ctx, func(ctx context.Context) error {
+		names := l.api.StreamNames(ctx)
+		for name := range names.Name() {
+			digits, ours := strings.CutPrefix(name, log+"-")
+			if first, err := strconv.ParseUint(digits, 10, 64); ours && err == nil && first > 0 {
+				firsts = append(firsts, first)
+			}
+		}
+		return names.Err()
+	})
+	slices.Sort(firsts)
+	return firsts, err
+}
+
+// message is the stream's own number for a frame.
+func (s *stream) message(seq uint64) uint64 { return seq - s.first + 1 }
+
+// state asks the stream's leader.
+func (s *stream) state(ctx context.Context) (state jetstream.StreamState, err error) {
 	err = s.link.once(ctx, func(ctx context.Context) error {
 		now, err := s.link.api.Stream(ctx, s.name) // Info would write to what readers share
 		if err == nil {
-			seq = now.CachedInfo().State.LastSeq
+			state = now.CachedInfo().State
 		}
 		return err
 	})
-	return seq, err
+	return state, err
+}
+
+func (s *stream) drop(ctx context.Context) error {
+	return s.link.once(ctx, func(ctx context.Context) error { return s.link.api.DeleteStream(ctx, s.name) })
 }
 
 // get reads a frame that the stream is known to have reached.
 func (s *stream) get(ctx context.Context, seq uint64) (stored []byte, err error) {
 	err = s.link.insist(ctx, func(ctx context.Context) error {
-		message, err := s.GetMsg(ctx, seq)
+		message, err := s.GetMsg(ctx, s.message(seq))
 		if err == nil {
 			stored = message.Data
 		}

@@ -25,6 +25,7 @@ func (j *Journal) write() {
 			return
 		}
 		clear(batch) // the queue's array outlives it
+		j.rollIfFull()
 	}
 }
 
@@ -65,6 +66,8 @@ func (j *Journal) fail(err error) {
 
 // store writes a commit's frames, straight after a position.
 func (j *Journal) store(after events.Position, batch []queued, size int) (*events.Commit, error) {
+	j.shelf.writing.Lock()
+	defer j.shelf.writing.Unlock()
 	payload, leaves, records := pack(batch, size)
 	commit := &events.Commit{First: after.Seq + 1, Last: after, Records: records}
 	for part := int64(0); len(payload) > 0; part++ {

@@ -4,6 +4,7 @@ import (
 	"crypto/cipher"
 	"crypto/rand"
 	"errors"
+	"slices"
 
 	"golang.org/x/crypto/chacha20poly1305"
 )
@@ -20,6 +21,25 @@ func (s Sealer) Seal(plain, context []byte) []byte {
 	nonce := make([]byte, s.aead.NonceSize(), s.aead.NonceSize()+len(plain)+s.aead.Overhead())
 	rand.Read(nonce)
 	return s.aead.Seal(nonce, nonce, plain, context)
+}
+
+// Peel is Open, but keeps the nonce in front of the plaintext, for Reseal.
+func (s Sealer) Peel(sealed, context []byte) ([]byte, error) {
+	plain, err := s.Open(sealed, context)
+	if err != nil {
+		return nil, err
+	}
+	return slices.Concat(sealed[:s.aead.NonceSize()], plain), nil
+}
+
+// Reseal gives back the bytes that were peeled. It uses their nonce again, which
+// is safe only for that very plaintext: keep what Peel returned authenticated.
+func (s Sealer) Reseal(peeled, context []byte) ([]byte, error) {
+	n := s.aead.NonceSize()
+	if len(peeled) < n {
+		return nil, errors.New("peeled data is cut short")
+	}
+	return s.aead.Seal(append(make([]byte, 0, len(peeled)+s.aead.Overhead()), peeled[:n]...), peeled[:n], peeled[n:], context), nil
 }
 
 // Open is the inverse of Seal.

@@ -20,9 +20,15 @@ const maxCheckpointBytes = 64 << 10
 // origin names a device's log, and the key that signs for it.
 func origin(device identity.Key) string { return "qalsh/" + device.Fingerprint() }
 
+// LogKey returns what a witness must be told of a device's log: its origin and its verifier key.
+func LogKey(device identity.Key) (name, vkey string) {
+	return origin(device), must(note.NewEd25519VerifierKey(origin(device), device[:]))
+}
+
 // verifierFor is the device's signing key as a signed note knows it.
 func verifierFor(device identity.Key) note.Verifier {
-	return must(note.NewVerifier(must(note.NewEd25519VerifierKey(origin(device), device[:]))))
+	_, vkey := LogKey(device)
+	return must(note.NewVerifier(vkey))
 }
 
 // signer stands in for note.NewSigner, which wants the private key as text.

@@ -31,6 +31,8 @@ type file struct {
 	Hash       events.Hash        `json:"transcript_sha256"`
 	Transcript *events.Transcript `json:"transcript"`
 	Proof      string             `json:"tlog_proof"`
+	Anchors    []events.Anchoring `json:"anchors,omitempty"`
+	Awaited    []events.Awaited   `json:"awaited,omitempty"`
 }
 
 // Marshal returns a receipt as one line of JSON, with no newline. The receipt
@@ -45,6 +47,7 @@ func marshal(r *events.Receipt, device identity.Key) ([]byte, error) {
 	err := encoder.Encode(&file{
 		ID: r.Transcript.Request.Body.ID, Version: fileVersion, Device: device,
 		Hash: r.Transcript.Hash(), Transcript: &r.Transcript, Proof: string(inclusion.Marshal()),
+		Anchors: r.Anchors, Awaited: r.Awaited,
 	})
 	return escapeUnsafe(bytes.TrimSuffix(out.Bytes(), []byte("\n"))), err
 }
@@ -109,5 +112,6 @@ func unmarshal(data []byte) (r *events.Receipt, device identity.Key, err error) 
 	return &events.Receipt{
 		Transcript: *saved.Transcript, Index: int64(inclusion.Index),
 		Inclusion: convert[events.Hash](inclusion.Hashes), Checkpoint: string(inclusion.Checkpoint),
+		Anchors: saved.Anchors, Awaited: saved.Awaited,
 	}, saved.Device, nil
 }

@@ -23,15 +23,24 @@ func Verify(r *events.Receipt, device identity.Key) (*events.Result, error) {
 	if err != nil {
 		return nil, err
 	}
+	return ResultIn(r, device, tree)
+}
+
+// ResultIn is Verify for a caller that has opened r.Checkpoint already, and got tree.
+func ResultIn(r *events.Receipt, device identity.Key, tree events.Tree) (*events.Result, error) {
 	hash, err := VerifyIn(r, device, tree)
 	if err != nil {
 		return nil, err
 	}
-	return r.Transcript.Result(hash, r.Index, tree.Size), nil
+	result := r.Transcript.Result(hash, r.Index, tree.Size)
+	if err := checkAnchors(r, device, tree, result); err != nil {
+		return nil, err
+	}
+	return result, nil
 }
 
-// VerifyIn is Verify for a caller that has opened r.Checkpoint already, and got
-// tree. It returns the transcript's hash.
+// VerifyIn checks a receipt's transcript and its place in tree, and returns its
+// hash. It does not look at the anchors.
 func VerifyIn(r *events.Receipt, device identity.Key, tree events.Tree) (events.Hash, error) {
 	if err := checkSize(tree); err != nil {
 		return events.Hash{}, err
@@ -41,11 +50,14 @@ func VerifyIn(r *events.Receipt, device identity.Key, tree events.Tree) (events.
 		return events.Hash{}, err
 	}
 	hash := r.Transcript.Hash()
-	err := tlog.CheckRecord(convert[tlog.Hash](r.Inclusion), tree.Size, tlog.Hash(tree.Root), r.Index, tlog.RecordHash(hash[:]))
-	if err != nil {
+	if !includes(tree, r.Index, hash, r.Inclusion) {
 		return events.Hash{}, fmt.Errorf("the transcript is not entry %d of the %d that the device signed: it or its proof was altered", r.Index, tree.Size)
 	}
 	return hash, nil
+}
+
+func includes(tree events.Tree, index int64, transcript events.Hash, proof []events.Hash) bool {
+	return tlog.CheckRecord(convert[tlog.Hash](proof), tree.Size, tlog.Hash(tree.Root), index, tlog.RecordHash(transcript[:])) == nil
 }
 
 // CheckGrowth checks that newer holds all of older, unchanged, and at its start.

@@ -130,6 +130,8 @@ func describe(e *events.Event, request *projections.Request) string {
 		return fmt.Sprintf("%s from %s", e.Policy.Hash, e.Policy.Path)
 	case e.Member != nil:
 		return describeMember(e)
+	case e.Cover != nil:
+		return fmt.Sprintf("%d leaves; %s", e.Cover.Tree.Size, &e.Cover.Anchoring)
 	case e.Flood != nil:
 		return fmt.Sprintf("%d messages from %s turned away", e.Flood.Count, e.Flood.Caller)
 	}

@@ -16,6 +16,7 @@ import (
 	"qalsh/runner/files"
 	"qalsh/runner/sandbox"
 	"qalsh/runner/shell"
+	"qalsh/stages/anchors"
 )
 
 // Host is what loading needs to know about the device.
@@ -40,6 +41,7 @@ type Policy struct {
 
 	Redactor *text.Redactor
 	Notify   []Notify
+	Anchors  []anchors.Spec
 
 	allowedCallers []string
 	// callers holds those who are narrowed, and everyone the rest.

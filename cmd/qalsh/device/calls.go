@@ -91,6 +91,7 @@ func (x *exchange) answer(request *projections.Request, seen events.Tree, replay
 	if x.answered {
 		return nil, nil
 	}
+	x.pipeline.AwaitAnchors(x.ctx, request)
 	x.answering.Lock()
 	defer x.answering.Unlock()
 	answer, size, err := x.pipeline.Answer(request, max(seen.Size, x.lastTree))

@@ -73,7 +73,7 @@ func (d *daemon) boot(ctx context.Context) (err error) {
 	}
 	config := stages.Config{
 		Name: d.name, Self: d.self, Journal: d.journal, State: d.state, Policy: d.watch(d.settings),
-		Chats: chats.Open(d.self), Runner: d.runner, Log: d.log,
+		Chats: chats.Open(d.self), Runner: d.runner, Log: d.log, AnchorDir: d.path(anchorsDir),
 	}
 	if config.Logs, err = joblog.Open(d.path(jobsDir)); err != nil {
 		return err

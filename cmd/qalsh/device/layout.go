@@ -24,6 +24,7 @@ type place struct {
 const (
 	storeDir     = "store"
 	cacheDir     = "cache"
+	anchorsDir   = "anchors"
 	jobsDir      = "jobs"
 	scratchDir   = "scratch"
 	settingsFile = "device.json"
