@@ -76,13 +76,17 @@ type keyFile struct {
 // Create makes and stores a new identity. If the name is taken, the error
 // matches fs.ErrExist and the existing key is untouched.
 func (h Home) Create(role Role, name string) (*Secret, error) {
+	return h.Adopt(role, name, NewSecret())
+}
+
+// Adopt is Create for keys that exist.
+func (h Home) Adopt(role Role, name string, secret *Secret) (*Secret, error) {
 	if err := CheckName(role, name); err != nil {
 		return nil, err
 	}
 	if err := os.MkdirAll(h.Dir(role, name), 0o700); err != nil {
 		return nil, err
 	}
-	secret := NewSecret()
 	err := CreateJSON(h.keyPath(role, name), &keyFile{Version: 1, Seed: secret.seed})
 	if errors.Is(err, fs.ErrExist) {
 		return nil, fmt.Errorf("%s %s is already in %s; choose another name: %w", role, name, h, fs.ErrExist)

@@ -22,6 +22,8 @@ type Invite struct {
 	Expires  int64  `json:"expires"` // Unix seconds
 	// Seed is the secret. The device keeps only the login key derived from it.
 	Seed Key `json:"seed"`
+	// Via is set, with RelayAddress, for a device in a fleet.
+	Via *Via `json:"via,omitempty"`
 }
 
 // Token returns the invite as one word.

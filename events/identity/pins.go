@@ -17,6 +17,8 @@ type Pin struct {
 	Address  string `json:"address"` // HOST:PORT, or SocketAddress
 	Agent    string `json:"agent"`   // this agent's name on the device
 	Operator bool   `json:"operator"`
+	// Via is set, with RelayAddress, for a device in a fleet.
+	Via *Via `json:"via,omitempty"`
 }
 
 // SocketAddress is the address of a device in the same home, reached by its Unix socket.

@@ -12,3 +12,13 @@ type Relay struct {
 	// Outside marks a stock cluster, whose own credentials admit clients.
 	Outside bool `json:"outside,omitempty"`
 }
+
+// RelayAddress is the address of a device that opens no port, and is reached through its hub.
+const RelayAddress = "hub"
+
+// Via is the hub of a device in a fleet, as an agent that the device itself invited knows it.
+type Via struct {
+	Relay Relay `json:"relay"`
+	// Hub is the keys of the hub's services. The signing key cosigns the device's checkpoints.
+	Hub Public `json:"hub"`
+}
