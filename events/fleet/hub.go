@@ -8,3 +8,6 @@ type Hub struct {
 	Keys  identity.Public `json:"keys"` // of its services, which all its nodes share
 	Owner identity.Public `json:"owner"`
 }
+
+// WitnessName is the name under which a hub with these keys cosigns, with its signing key.
+func WitnessName(hub identity.Public) string { return "qalsh-hub/" + hub.Sign.Fingerprint() }
