@@ -1,0 +1,67 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+
+	"qalsh/events"
+	"qalsh/events/text"
+)
+
+// auditRow is a request as audit --json prints it.
+type auditRow struct {
+	*events.Result
+	Time   events.Time `json:"time"`
+	Caller string      `json:"caller"`
+	actionFields
+	Rules    []string         `json:"rules,omitempty"`
+	Approval *events.Approval `json:"approval,omitempty"`
+	Paid     bool             `json:"paid"`
+}
+
+func newAuditRow(t *events.Transcript, result *events.Result, paid bool) auditRow {
+	return auditRow{result, t.Received, t.CallerName, fieldsOf(&t.Action), t.Rules, t.Approval, paid}
+}
+
+func (c *cli) printRequest(t *events.Transcript, result *events.Result, paid bool) {
+	if c.json {
+		c.printJSON(newAuditRow(t, result, paid))
+		return
+	}
+	// These come before the command, where nothing that a caller writes can imitate them.
+	var marks []string
+	if !paid {
+		marks = append(marks, "UNPAID")
+	}
+	if t.Refusal != nil {
+		marks = append(marks, text.Quote(string(t.Refusal.Code)))
+	}
+	if t.Approval != nil {
+		marks = append(marks, "approved by "+text.Quote(t.Approval.By))
+	}
+	status := statusText(t.Status, t.Exit)
+	if len(marks) > 0 {
+		status += " (" + strings.Join(marks, ", ") + ")"
+	}
+	c.printf("%s  %-8s %-8s %-24s %5s  %-10s  %s\n",
+		clock(t.Received), text.Quote(t.DeviceName), text.Quote(t.CallerName), text.Quote(result.ID), cents(t.Cost), status, &t.Action)
+}
+
+func (c *cli) printEvent(name string, row *events.EventRow) {
+	if c.json {
+		c.printJSON(struct {
+			Device string `json:"device"`
+			*events.EventRow
+		}{name, row})
+		return
+	}
+	cell := func(word string) string {
+		if word == "" {
+			return "-"
+		}
+		return text.Quote(word)
+	}
+	line := fmt.Sprintf("%s  %-8s %-8s %-24s %-9s %-13s %s",
+		clock(row.At), name, cell(row.Caller), cell(row.ID), cell(string(row.Stage)), cell(string(row.Kind)), text.Visible(row.Detail))
+	c.printf("%s\n", strings.TrimRight(line, " "))
+}
