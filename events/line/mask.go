@@ -48,7 +48,7 @@ func values(src string, depth int) []span {
 	if !strings.Contains(src, "=") {
 		return nil
 	}
-	file, err := parseTree(src)
+	file, err := ParseBash(src)
 	if err != nil {
 		return roughValues(src)
 	}

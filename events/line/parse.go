@@ -21,7 +21,7 @@ func Parse(src string) (*Script, error) {
 	if strings.Contains(src, "\r") {
 		return nil, newError("a carriage return", "", `end lines with a newline alone, or write $'\r'`)
 	}
-	file, err := parseTree(src)
+	file, err := ParseBash(src)
 	if err != nil {
 		return nil, syntaxError(src, err)
 	}

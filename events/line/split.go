@@ -10,7 +10,7 @@ import (
 // bash syntax, without quotes or leading assignments, and with expansions left
 // as written. Where the line does not parse, it guesses.
 func Split(src string) [][]string {
-	file, err := parseTree(src)
+	file, err := ParseBash(src)
 	if err != nil {
 		return roughCommands(src)
 	}

@@ -23,8 +23,8 @@ var (
 	errTooDeep = errors.New("nested too deeply")
 )
 
-// parseTree parses full bash syntax, in bounded time and memory.
-func parseTree(src string) (file *syntax.File, err error) {
+// ParseBash parses full bash syntax, in bounded time and memory.
+func ParseBash(src string) (file *syntax.File, err error) {
 	parser := syntax.NewParser(syntax.KeepComments(true))
 	switch {
 	case len(src) > MaxBytes:
