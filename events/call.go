@@ -104,7 +104,9 @@ type Order struct {
 	Parked  bool         `json:"parked,omitempty"`  // answered by Parked
 	Decide  *Decision    `json:"decide,omitempty"`
 	Audit   *AuditOrder  `json:"audit,omitempty"`
-	Stop    bool         `json:"stop,omitempty"` // the daemon exits
+	Stop    bool         `json:"stop,omitempty"`    // the daemon exits
+	Frames  bool         `json:"frames,omitempty"`  // answered by the whole log, sealed, in batches of Frames
+	Archive bool         `json:"archive,omitempty"` // the log so far moves to files; answered by an Archive
 }
 
 // InviteOrder asks for a token.

@@ -33,6 +33,7 @@ const (
 	Revoked       Kind = "revoked"
 	Booked        Kind = "booked" // a ledger entry outside any request
 	Flooded       Kind = "flooded"
+	Restored      Kind = "restored"  // the log goes on from a copy, which may lack what came after it
 	Covered       Kind = "covered"   // an outside anchor took a checkpoint
 	Uncovered     Kind = "uncovered" // a chain's reorganisation undid that for good
 )

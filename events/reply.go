@@ -27,6 +27,8 @@ type Reply struct {
 	Rows      []Row      `json:"rows,omitempty"`
 	Events    []EventRow `json:"events,omitempty"`
 	Report    *Report    `json:"report,omitempty"`
+	Frames    [][]byte   `json:"frames,omitempty"`
+	Archive   *Archive   `json:"archive,omitempty"`
 }
 
 // FaultKind tells a caller what to do about a fault.

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	bolt "go.etcd.io/bbolt"
 )
@@ -15,17 +16,23 @@ var bucketName = []byte("index")
 // since the last save began, and what that save is writing. Its owner locks it.
 type index struct {
 	db     *bolt.DB
+	path   string
+	reads  atomic.Uint64
 	recent map[string][]byte
 	saving map[string][]byte
 }
 
 func openIndex(path string) (*index, error) {
-	// The mapping starts large because growing it stops every reader.
-	db, err := bolt.Open(path, 0o600, &bolt.Options{InitialMmapSize: 1 << 30, FreelistType: bolt.FreelistMapType})
+	x := &index{path: path, recent: map[string][]byte{}}
+	err := guard(path, func() (err error) {
+		// The mapping starts large because growing it stops every reader.
+		x.db, err = bolt.Open(path, 0o600, &bolt.Options{InitialMmapSize: 1 << 30, FreelistType: bolt.FreelistMapType})
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
-	return &index{db: db, recent: map[string][]byte{}}, nil
+	return x, nil
 }
 
 func (x *index) put(key string, value []byte) { x.recent[key] = value }
@@ -86,11 +93,16 @@ func (x *index) first(prefix, from string) (value []byte, err error) {
 }
 
 func (x *index) view(read func(*bolt.Bucket)) error {
-	return x.db.View(func(tx *bolt.Tx) error {
-		if bucket := tx.Bucket(bucketName); bucket != nil {
-			read(bucket)
-		}
-		return nil
+	return guard(x.path, func() error {
+		return x.db.View(func(tx *bolt.Tx) error {
+			if bucket := tx.Bucket(bucketName); bucket != nil {
+				read(bucket)
+			}
+			if x.reads.Add(1)%releaseEvery == 0 {
+				release(tx)
+			}
+			return nil
+		})
 	})
 }
 
@@ -98,19 +110,24 @@ func (x *index) view(read func(*bolt.Bucket)) error {
 func (x *index) beginSave() { x.saving, x.recent = x.recent, map[string][]byte{} }
 
 func (x *index) write() error {
-	return x.db.Update(func(tx *bolt.Tx) error {
-		bucket, err := tx.CreateBucketIfNotExists(bucketName)
-		if err != nil {
+	return guard(x.path, func() error { return x.db.Update(x.putSaving) })
+}
+
+func (x *index) putSaving(tx *bolt.Tx) error {
+	bucket, err := tx.CreateBucketIfNotExists(bucketName)
+	if err != nil {
+		return err
+	}
+	bucket.FillPercent = 0.9 // keys mostly arrive in order
+	for i, key := range slices.Sorted(maps.Keys(x.saving)) {
+		if i%(4*releaseEvery) == 0 { // neighbours share pages
+			release(tx)
+		}
+		if err := bucket.Put([]byte(key), x.saving[key]); err != nil {
 			return err
 		}
-		bucket.FillPercent = 0.9 // keys mostly arrive in order
-		for _, key := range slices.Sorted(maps.Keys(x.saving)) {
-			if err := bucket.Put([]byte(key), x.saving[key]); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+	}
+	return nil
 }
 
 // endSave keeps the entries of a failed write for the next one.

@@ -20,6 +20,9 @@ type Members struct {
 
 // Apply folds an event; those about other things change nothing.
 func (m *Members) Apply(e *events.Event) {
+	if e.Kind == events.Restored {
+		m.Invites = nil // the part that was lost may have used them
+	}
 	if e.Member == nil {
 		return
 	}

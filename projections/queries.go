@@ -21,6 +21,13 @@ func (s *State) Policy() events.PolicyChange {
 	return s.policy
 }
 
+// Restored is when the log was last restored from an older copy, or 0.
+func (s *State) Restored() events.Time {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.restored
+}
+
 // Members is who may connect.
 func (s *State) Members() Members {
 	s.mu.RLock()

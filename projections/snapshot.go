@@ -37,6 +37,7 @@ type snapshot struct {
 	Balances balances.Snapshot   `json:"balances"`
 	Postings uint64              `json:"postings"`
 	Open     []Trail             `json:"open"`
+	Restored events.Time         `json:"restored"`
 }
 
 // Open loads the state last saved in dir; the caller then applies the commits
@@ -69,9 +70,10 @@ func load(dir string, sealer identity.Sealer, log *slog.Logger) (*State, error) 
 	if err != nil {
 		return nil, errors.Join(err, index.db.Close())
 	}
+	saved.Balances.OnceByID = true
 	state := &State{
 		Tree: tree, sealer: sealer, log: log, index: index,
-		position: saved.Position, policy: saved.Policy, members: saved.Members,
+		position: saved.Position, policy: saved.Policy, members: saved.Members, restored: saved.Restored,
 		balances: balances.Restore(saved.Balances), postings: saved.Postings, open: map[events.Ref]*Trail{},
 	}
 	for _, trail := range saved.Open {
@@ -106,7 +108,7 @@ func (s *State) saveInBackground() {
 	}
 	s.unsaved = 0
 	s.index.put(snapshotKey, s.sealer.Seal(codec.Encode(&snapshot{
-		Version: snapshotVersion, Position: s.position, Tree: s.Tree.Head(), Policy: s.policy,
+		Version: snapshotVersion, Position: s.position, Tree: s.Tree.Head(), Policy: s.policy, Restored: s.restored,
 		Members: s.members, Balances: s.balances.Snapshot(), Postings: s.postings, Open: s.openTrails(),
 	}), []byte(snapshotKey)))
 	s.index.beginSave()

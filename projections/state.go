@@ -41,6 +41,7 @@ type State struct {
 	position events.Position
 	policy   events.PolicyChange // without its text
 	members  Members
+	restored events.Time
 	balances *balances.Balances
 	postings uint64
 	open     map[events.Ref]*Trail
@@ -110,6 +111,9 @@ func (s *State) trailOf(record *events.Record, commit uint64) *Trail {
 
 func (s *State) foldEvent(e *events.Event, trail *Trail) error {
 	s.members.Apply(e)
+	if e.Kind == events.Restored {
+		s.restored = max(s.restored, e.At)
+	}
 	if e.Policy != nil {
 		s.policy = events.PolicyChange{Hash: e.Policy.Hash, Path: e.Policy.Path, Error: e.Policy.Error}
 	}

@@ -16,6 +16,9 @@ func (p *Pipeline) auth(r *request) *events.Refusal {
 		return events.Refuse(events.StageAuth, events.CodeIDReused,
 			"the id %s was used for a different request; use a new id, or repeat that request exactly to get its result", r.Ref.ID)
 	}
+	if p.predatesRestore(&r.Arrival.Request.Header.Body) { // before any refusal, which would say that nothing ran
+		return lostToRestore
+	}
 	if refusal := p.standingOf(r); refusal != nil {
 		return refusal
 	}

@@ -64,6 +64,8 @@ func (p *Pipeline) recover(ctx context.Context) error {
 		p.track(r)
 		p.mu.Unlock()
 		switch {
+		case !r.Started && r.Received < p.State.Restored(): // it may have gone on after the copy was made
+			p.carryOut(r, lostToRestore)
 		case r.resumable():
 			p.resume(r)
 			continue

@@ -27,6 +27,9 @@ func (p *Pipeline) refuse(r *request, refusal *events.Refusal) {
 	if refusal.Code == codeCancelled {
 		outcome = &events.Outcome{Status: events.Cancelled, Notes: []string{refusal.Message}}
 	}
+	if refusal.Code == codeLost {
+		outcome = unknown(refusal.Message)
+	}
 	r.note(events.Event{Kind: events.Rejected, Outcome: r.presentable(outcome)})
 }
 

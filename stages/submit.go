@@ -45,7 +45,7 @@ func (p *Pipeline) Submit(ctx context.Context, s *Submission) (Ending, error) {
 	ref := events.Ref{Caller: s.Caller.Keys.Sign, ID: s.Request.Header.Body.ID}
 	if flooding != nil {
 		// A retry must not be told that nothing ran, so only a new id is refused.
-		if known, err := p.knows(ref); err != nil || !known {
+		if known, err := p.knows(ref); err != nil || !known && !p.predatesRestore(&s.Request.Header.Body) {
 			p.limits.countFlood(s.Caller.Name)
 			return Ending{Flooded: flooding}, err
 		}

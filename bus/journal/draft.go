@@ -10,6 +10,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"qalsh/events"
+	"qalsh/events/identity"
 )
 
 // draft is an archive that is being written. A log has at most one, under a
@@ -127,13 +128,5 @@ func (a archive) verify(ctx context.Context, k keys, cores int) (held span, err 
 // syncName makes the file's name, and its folder's, outlast a power cut.
 func (a archive) syncName() error {
 	folder := filepath.Dir(a.path)
-	return errors.Join(syncFolder(folder), syncFolder(filepath.Dir(folder)))
-}
-
-func syncFolder(path string) error {
-	folder, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(folder.Sync(), folder.Close())
+	return errors.Join(identity.SyncFolder(folder), identity.SyncFolder(filepath.Dir(folder)))
 }

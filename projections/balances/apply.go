@@ -26,7 +26,9 @@ func (b *Balances) Apply(e *events.Entry) error {
 		b.holds[e.Hold] = &hold
 		from.Held += e.Cents
 	case events.EntryCapture:
-		b.redeemed.add(&b.holds[e.Hold].Voucher.Body, e.At)
+		if !b.onceByID {
+			b.redeemed.add(&b.holds[e.Hold].Voucher.Body, e.At)
+		}
 		b.release(e.Hold)
 		b.move(e)
 		from.Day, from.Spent = midnight(e.At), from.spentOn(e.At)+e.Cents

@@ -24,6 +24,7 @@ type Balances struct {
 	holds    map[events.HoldKey]*events.Entry
 	refs     map[string]Terms
 	redeemed redeemed
+	onceByID bool
 }
 
 // Book is the state of one account.

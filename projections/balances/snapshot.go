@@ -15,12 +15,15 @@ type Snapshot struct {
 	Refs     []Terms        `json:"refs"`
 	Redeemed []byte         `json:"redeemed"`
 	Swept    events.Time    `json:"swept"`
+	// OnceByID is for books that share a log with the requests that they pay for.
+	// There an id runs at most once, so no voucher that has paid is remembered.
+	OnceByID bool `json:"once_by_id"`
 }
 
 // Snapshot returns the present state. Later entries do not change it.
 func (b *Balances) Snapshot() Snapshot {
 	// The marks are only ever appended to or replaced whole, so they can be shared.
-	s := Snapshot{Redeemed: slices.Clip(b.redeemed.packed), Swept: b.redeemed.swept}
+	s := Snapshot{Redeemed: slices.Clip(b.redeemed.packed), Swept: b.redeemed.swept, OnceByID: b.onceByID}
 	for _, account := range slices.Sorted(maps.Keys(b.accounts)) {
 		s.Books = append(s.Books, *b.accounts[account])
 	}
@@ -35,7 +38,11 @@ func (b *Balances) Snapshot() Snapshot {
 
 // Restore is the inverse of Snapshot. Each call returns an independent ledger.
 func Restore(s Snapshot) *Balances {
+	if s.OnceByID {
+		s.Redeemed, s.Swept = nil, 0
+	}
 	b := &Balances{
+		onceByID: s.OnceByID,
 		accounts: map[events.Account]*Book{},
 		holds:    map[events.HoldKey]*events.Entry{},
 		refs:     map[string]Terms{},

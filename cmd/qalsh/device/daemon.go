@@ -59,17 +59,28 @@ func (p place) lock(self *identity.Secret, listen, socket string, log *slog.Logg
 	return d, err
 }
 
-// boot replays the log, recovers what was under way, and starts to answer.
-func (d *daemon) boot(ctx context.Context) (err error) {
-	sealer := identity.NewSealer(d.self.Derive("log"))
+// logConfig says which log is a device's, and what it is sealed under.
+func logConfig(self *identity.Secret) journal.Config {
+	return journal.Config{Name: "execlog", Writer: self, Sealer: identity.NewSealer(self.Derive("log"))}
+}
+
+// openLog brings the projections up to date with the log.
+func (d *daemon) openLog(ctx context.Context) (err error) {
 	if d.state, err = projections.Open(d.path(cacheDir), identity.NewSealer(d.self.Derive("cache")), d.log); err != nil {
 		return err
 	}
-	d.journal, err = journal.Open(ctx, d.server, journal.Config{
-		Name: "execlog", Writer: d.self, Sealer: sealer, After: d.state.Position(), Apply: d.state.Apply,
-	})
-	if err != nil {
+	config := logConfig(d.self)
+	config.After, config.Apply, config.Log = d.state.Position(), d.state.Apply, d.log
+	if d.journal, err = journal.Open(ctx, d.server, config); err != nil {
 		return fmt.Errorf("cannot open the log of %s in %s: %w", d.name, d.path(storeDir), err)
+	}
+	return nil
+}
+
+// boot replays the log, recovers what was under way, and starts to answer.
+func (d *daemon) boot(ctx context.Context) (err error) {
+	if err := d.openLog(ctx); err != nil {
+		return err
 	}
 	config := stages.Config{
 		Name: d.name, Self: d.self, Journal: d.journal, State: d.state, Policy: d.watch(d.settings),

@@ -35,6 +35,10 @@ func (x *exchange) order(order *events.Order) (reply *events.Reply, err error) {
 		err = x.pipeline.Decide(x.caller, order.Decide.ID, order.Decide.Allow)
 	case order.Audit != nil:
 		reply.Report, err = x.audit(order.Audit)
+	case order.Frames:
+		reply.Frames, err = x.frames()
+	case order.Archive:
+		reply.Archive, err = x.archive()
 	case order.Stop:
 		select {
 		case x.stop <- struct{}{}:
