@@ -35,7 +35,7 @@ func (l *lane) converse(ctx context.Context, task *Task, message []byte, streams
 	if l.send(frameTask, message) != nil {
 		return Result{}, errUndelivered
 	}
-	if task.isCopy() && streams.Copy.Upload != nil {
+	if task.isCopy() && task.File.Op.Verb == events.FileUpload && streams.Copy.Upload != nil {
 		go l.upload(streams.Copy)
 	}
 	var failedCopy error
