@@ -71,6 +71,11 @@ func (c *cli) upload(ctx context.Context, r client.Request, from string, to copy
 	if !info.Mode().IsRegular() {
 		return unsent(fmt.Errorf("%s is not a regular file: cp moves one file, so pack a folder or save a stream first", from))
 	}
+	if info.Size() == 0 {
+		if n, _ := source.Read(make([]byte, 1)); n > 0 {
+			return unsent(fmt.Errorf("%s does not state its size, as files in /proc do not: save it to a file first", from))
+		}
+	}
 	r.Device = to.device
 	r.Action.File = &events.FileOp{
 		Verb: events.FileUpload, Path: to.path, Name: filepath.Base(from), Size: info.Size(), Mode: int64(info.Mode().Perm()),

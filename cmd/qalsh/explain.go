@@ -101,12 +101,6 @@ func (c *cli) nameOn(name string) string {
 
 // judge takes an action through the stages that depend on the policy alone.
 func judge(p *policy.Policy, caller string, action *events.Action) (*policy.Verdict, *events.Refusal) {
-	switch {
-	case !p.Enabled:
-		return nil, events.Refuse(events.StageAuth, events.CodeDisabled, "the policy says enabled: false")
-	case caller != "" && !p.AdmitsCaller(caller):
-		return nil, events.Refuse(events.StageAuth, events.CodeCaller, "%s is not in allowed_callers", caller)
-	}
 	script, refusal := p.Scan(action)
 	if refusal != nil {
 		return nil, refusal

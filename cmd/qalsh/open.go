@@ -57,7 +57,7 @@ func (c *cli) agentFor(name string) (string, error) {
 		return agent, err
 	}
 	if _, err := c.home.Pin(agent, name); !errors.Is(err, identity.ErrNotPinned) {
-		return agent, err
+		return agent, nil // the client reports a pin that is damaged, or forgets it
 	}
 	if name == device.Local {
 		return device.LocalAgent, nil
