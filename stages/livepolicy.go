@@ -28,6 +28,9 @@ func (p *Pipeline) currentPolicy() *policy.Version {
 	if version.Err == nil {
 		p.slots.resize(version.Policy.MaxConcurrent)
 		p.jobSlots.resize(version.Policy.MaxJobs)
+		if p.Runner != nil { // an operator's command pays no fees
+			p.anchors.Use(version.Policy.Anchors)
+		}
 	}
 	p.version.Store(version)
 	switch {

@@ -11,6 +11,7 @@ import (
 
 	"qalsh/events/text"
 	"qalsh/runner/sandbox"
+	"qalsh/stages/anchors/evm"
 )
 
 // Finding is something in a valid policy that its author may not have meant.
@@ -63,6 +64,14 @@ func (p *Policy) checkSettings() (findings []Finding) {
 	}
 	if danger := p.writableNotifier(); danger != "" {
 		add("notify", "%s", danger)
+	}
+	for _, anchor := range p.Anchors {
+		if anchor.KeyFile == "" {
+			continue
+		}
+		if _, err := evm.ReadAccount(anchor.KeyFile); err != nil {
+			add("anchors", "%v", err)
+		}
 	}
 	return findings
 }

@@ -68,6 +68,7 @@ func Parse(path string, data []byte, host Host) (*Policy, error) {
 		p.lines[pair.Key.Word()] = pair.Key.Line()
 	}
 	p.loadLimits(top)
+	host.Hidden = slices.Concat(host.Hidden, p.loadAnchors(top["anchors"]))
 	p.loadMachine(top, path, host)
 	p.loadCallers(top)
 	p.loadRules(top)
@@ -266,9 +267,6 @@ func (p *Policy) loadOutlets(top fields) {
 	}
 	for _, item := range top["notify"].Items() {
 		p.Notify = append(p.Notify, loadNotify(item))
-	}
-	if anchors := top["anchors"].Items(); len(anchors) > 0 {
-		anchors[0].Fail("this release has no outside anchors, so it cannot do what this asks: remove the entry")
 	}
 }
 

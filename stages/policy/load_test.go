@@ -147,7 +147,7 @@ func TestFaultsNameTheirLine(t *testing.T) {
 		{"files: {read: [/var/log/*]}", 2, "not a pattern"},
 		{"network: none", 2, "sandbox: strict"},
 		{"allow_env: [TZ=UTC]", 2, "name"},
-		{"anchors:\n- {witness: 'https://w', key: k}", 3, "no outside anchors"},
+		{"anchors:\n- {witness: 'https://w', key: k}", 3, "NAME+HASH+BASE64"},
 		{"redact: " + strings.Repeat("[", 100_000), 2, "nested"},
 		{"redact:\n" + strings.Repeat("- ", 50_000) + "x", 3, "nested"},
 	} {

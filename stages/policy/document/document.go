@@ -112,4 +112,10 @@ func (d *Document) checkKeys(mapping *Node) {
 }
 
 // Show quotes a short form of a value for a message.
-func Show(value string) string { return "`" + text.Visible(text.Clip(value, maxShownBytes)) + "`" }
+// It stops where a URL's host begins, since an anchor's or a webhook's often holds a secret.
+func Show(value string) string {
+	if scheme, _, found := strings.Cut(value, "://"); found {
+		value = scheme + "://…"
+	}
+	return "`" + text.Visible(text.Clip(value, maxShownBytes)) + "`"
+}
