@@ -51,6 +51,7 @@ agent's receipts from all others. --verify exits 1 if anything does not verify.`
 	flags.BoolVar(&order.Verify, "verify", false, "check every signature, hash, proof and payment")
 	flags.BoolVarP(&order.Follow, "follow", "f", false, "go on as the log grows")
 	flags.BoolVar(&order.Events, "events", false, "print a line for each stage's event")
+	c.addArchiveFlag(cmd)
 	return cmd
 }
 

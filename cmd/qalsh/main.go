@@ -72,7 +72,7 @@ pays within a ceiling, and every run and refusal leaves a receipt. State lives i
 	section("Operate a device",
 		c.initDeviceCommand(), c.deviceServeCommand(), c.deviceStopCommand(), c.policyCommand(),
 		c.inviteCommand(), c.revokeCommand(), c.agentsCommand(), c.topupCommand(), c.payoutCommand(),
-		c.approveCommand(), c.auditCommand(),
+		c.approveCommand(), c.auditCommand(), c.backupCommand(), c.restoreCommand(),
 	)
 	root.AddCommand(c.versionCommand(), c.completionCommand())
 	return root

@@ -27,6 +27,7 @@ var suites = []suite{
 	{"cp", (*bench).copies},
 	{"mcp", (*bench).mcp},
 	{"rules", (*bench).rules},
+	{"log", (*bench).log},
 }
 
 func main() {
@@ -44,7 +45,8 @@ func run() (err error) {
 	for _, s := range suites {
 		names = append(names, s.name)
 	}
-	only := flag.String("only", strings.Join(names, ","), "the suites to run")
+	usual := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return name == "log" })
+	only := flag.String("only", strings.Join(usual, ","), "the suites to run; log takes minutes, so it runs only when named")
 	scale := flag.Float64("scale", 1, "multiplies the number of calls")
 	flag.Parse()
 	chosen := strings.Split(*only, ",")
