@@ -4,9 +4,18 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync/atomic"
 )
+
+// quiet marks the messages that are logged only for debugging.
+var quiet = []string{
+	// About one connection: a stranger could fill the disk with these.
+	" - cid:", " - wid:", "websocket: ", "websocket handshake error",
+	// Untrue of a hub, whose routes are checked against a pinned key.
+	"solicited routes will not be verified",
+}
 
 // natsLog passes the server's messages on, and keeps the first fatal one, which
 // is the only sign that the server has failed to start.
@@ -29,8 +38,7 @@ func (l *natsLog) Fatalf(format string, v ...any) {
 
 func (l *natsLog) write(level slog.Level, format string, v []any) {
 	message := fmt.Sprintf(format, v...)
-	// These are about one connection: a stranger could fill the disk with them.
-	if strings.Contains(message, " - cid:") || strings.Contains(message, " - wid:") || strings.Contains(message, "websocket") && !strings.Contains(message, "listen") {
+	if slices.ContainsFunc(quiet, func(mark string) bool { return strings.Contains(message, mark) }) {
 		level = slog.LevelDebug
 	}
 	l.to.Log(context.Background(), level, "nats", "message", message)

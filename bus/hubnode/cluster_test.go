@@ -50,7 +50,7 @@ func TestAClusterRelaysAndHasOneLeader(t *testing.T) {
 	select {
 	case <-turns:
 		t.Fatal("a second node leads")
-	case <-time.After((silentBeats + newTermBeats) * beatInterval):
+	case <-time.After((silentBeats + confirmBeats) * beatInterval):
 	}
 
 	first.Release()

@@ -134,6 +134,7 @@ func (config *Config) joinCluster(options *server.Options) (err error) {
 		PoolSize: 1, PinnedAccounts: []string{bus.CallsAccount}, Compression: server.CompressionOpts{Mode: server.CompressionOff},
 		PingInterval: time.Second, MaxPingsOut: 4, WriteDeadline: routeTimeout,
 	}
+	options.ReconnectErrorReports = 60 // a dead peer is tried each second, and logged each minute
 	for _, peer := range config.Peers {
 		if host, port, err := bus.ListenAddress(peer); err != nil || host == "" || port == server.RANDOM_PORT {
 			return fmt.Errorf("%q is not a peer's cluster address: write HOST:PORT", peer)
@@ -152,8 +153,10 @@ func (n *Node) enterCluster(address string) (err error) {
 		}
 	}
 	go n.shedWhileIsolated()
-	n.store, err = n.joinStore()
-	return err
+	if n.store, err = n.joinStore(); err != nil {
+		return err
+	}
+	return n.listenForBeats()
 }
 
 func (n *Node) isolated() bool { return n.replicas > 1 && n.server.NATS().NumRemotes() == 0 }

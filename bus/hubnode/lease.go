@@ -23,11 +23,12 @@ const (
 	termsKept    = 16
 	beatBytes    = 9 // the term, and 1 if it is given up
 	beatInterval = 250 * time.Millisecond
-	// silentBeats is how long a holder may be silent, and newTermBeats how long a
-	// node waits for the first beat of a term. Both are counted in ticks, so that
-	// a pause of this process is not blamed on the holder.
-	silentBeats  = 12
-	newTermBeats = 4
+	// silentBeats is how long a holder may be silent. It is counted in ticks, so
+	// that a pause of this process is not blamed on the holder.
+	silentBeats = 12
+	// confirmBeats is how long the store must show the same silent term. A node
+	// that has only just reached its peers has had no chance to hear a beat.
+	confirmBeats = 3
 
 	// requestTimeout is short because JetStream drops what it is asked during an election.
 	requestTimeout = time.Second
@@ -81,120 +82,136 @@ func (n *Node) tick(ctx context.Context) error {
 	}
 }
 
+// holder is what a node has heard of whoever holds the lease. It listens from
+// the start, so the wait for silence passes while a restarted cluster elects.
+type holder struct {
+	mu      sync.Mutex
+	term    uint64 // the highest that has been heard of
+	silent  int    // ticks since its last beat
+	givenUp bool
+}
+
+func (n *Node) listenForBeats() error {
+	if _, err := n.store.Subscribe(beatSubject, n.holder.hear); err != nil {
+		return err
+	}
+	go func() {
+		for n.tick(n.open) == nil {
+			n.holder.mu.Lock()
+			n.holder.silent++
+			n.holder.mu.Unlock()
+		}
+	}()
+	return nil
+}
+
+func (h *holder) hear(beat *nats.Msg) {
+	if len(beat.Data) != beatBytes {
+		return
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if term := binary.BigEndian.Uint64(beat.Data); term >= h.term {
+		h.term, h.silent, h.givenUp = term, 0, beat.Data[beatBytes-1] != 0
+	}
+}
+
+func (h *holder) state() (term uint64, silent int, givenUp bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.term, h.silent, h.givenUp
+}
+
 // Lease is a node's turn to lead. It only picks who tries: the journal's boot frame is the fence.
 type Lease struct {
-	held     context.Context
-	end      context.CancelFunc
-	finished chan struct{}
-
-	mu     sync.Mutex
-	newest uint64 // the highest term that is known
-	silent int    // ticks since its last beat
+	held   context.Context
+	end    context.CancelFunc
+	keeper sync.WaitGroup
 }
 
 // Lead waits until this node is the one to lead. ctx bounds only the wait.
 func (n *Node) Lead(ctx context.Context) (*Lease, error) {
-	l := &Lease{finished: make(chan struct{})}
+	l := &Lease{}
 	l.held, l.end = context.WithCancel(n.open)
 	if n.store == nil { // the folder's lock admits no rival
-		close(l.finished)
 		return l, nil
 	}
-	var term uint64
-	beats, err := n.store.Subscribe(beatSubject, l.hear)
-	if err == nil {
-		if term, err = l.win(ctx, n); err != nil {
-			_ = beats.Unsubscribe() // it fails only if the connection is closed
-		}
-	}
+	term, err := n.win(ctx)
 	if err != nil {
 		l.end()
 		return nil, err
 	}
-	go func() {
-		defer close(l.finished)
-		l.keep(n, term)
-		_ = beats.Unsubscribe()
-	}()
+	l.keeper.Go(func() {
+		defer l.end()
+		n.keep(l.held, term)
+	})
 	return l, nil
 }
 
-func (l *Lease) hear(beat *nats.Msg) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if len(beat.Data) != beatBytes || binary.BigEndian.Uint64(beat.Data) < l.newest {
-		return
-	}
-	if l.newest, l.silent = binary.BigEndian.Uint64(beat.Data), 0; beat.Data[beatBytes-1] != 0 {
-		l.silent = silentBeats
-	}
-}
-
-// vacant reports whether the holder of a stored term has gone.
-func (l *Lease) vacant(term uint64) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if term > l.newest {
-		l.newest, l.silent = term, min(l.silent, silentBeats-newTermBeats)
-	}
-	return term == 0 || l.silent >= silentBeats
-}
-
 // win returns the term that this node has been granted.
-func (l *Lease) win(ctx context.Context, n *Node) (uint64, error) {
+func (n *Node) win(ctx context.Context) (uint64, error) {
 	api, terms, err := n.openTerms(ctx)
-	// The claim is unique, so one whose answer was lost is recognised on reading.
-	claim := n.name + " " + rand.Text()
-	try := func() (won uint64) {
-		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-		defer cancel()
-		last, err := terms.GetLastMsgForSubject(ctx, termSubject)
-		switch {
-		case errors.Is(err, jetstream.ErrMsgNotFound):
-			last = &jetstream.RawStreamMsg{}
-		case err != nil:
-			return 0
-		case string(last.Data) == claim:
-			return last.Sequence
-		}
-		if !l.vacant(last.Sequence) {
-			return 0
-		}
-		ack, err := api.Publish(ctx, termSubject, []byte(claim), jetstream.WithExpectLastSequence(last.Sequence), jetstream.WithRetryAttempts(0))
-		if err != nil {
-			return 0
-		}
-		return ack.Sequence
-	}
+	c := candidate{holder: &n.holder, api: api, terms: terms, claim: n.name + " " + rand.Text()}
 	for ; err == nil; err = n.tick(ctx) {
-		l.mu.Lock()
-		l.silent++
-		due := l.newest == 0 || l.silent >= silentBeats
-		l.mu.Unlock()
-		if !due {
-			continue
-		}
-		if term := try(); term != 0 {
+		if heard, silent, givenUp := n.holder.state(); heard != 0 && !givenUp && silent < silentBeats-confirmBeats {
+			c.confirmed = 0
+		} else if term := c.try(ctx); term != 0 {
 			return term, nil
 		}
 	}
 	return 0, err
 }
 
+// candidate is one call of Lead.
+type candidate struct {
+	holder *holder
+	api    jetstream.JetStream
+	terms  jetstream.Stream
+	claim  string // unique, so that one whose answer was lost is recognised on reading
+
+	stored    uint64 // the term that was last read
+	confirmed int    // how many reads in a row have shown it since
+}
+
+// try claims the next term if the stored one is vacant. It returns the term that it has won, or 0.
+func (c *candidate) try(ctx context.Context) uint64 {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	last, err := c.terms.GetLastMsgForSubject(ctx, termSubject)
+	switch {
+	case errors.Is(err, jetstream.ErrMsgNotFound):
+		last = &jetstream.RawStreamMsg{}
+	case err != nil:
+		c.confirmed = 0
+		return 0
+	case string(last.Data) == c.claim:
+		return last.Sequence
+	}
+	if c.confirmed++; last.Sequence != c.stored {
+		c.stored, c.confirmed = last.Sequence, 0
+	}
+	heard, silent, givenUp := c.holder.state()
+	vacant := c.stored == 0 || givenUp && heard == c.stored || c.confirmed >= confirmBeats && silent >= silentBeats
+	if !vacant {
+		return 0
+	}
+	ack, err := c.api.Publish(ctx, termSubject, []byte(c.claim), jetstream.WithExpectLastSequence(c.stored), jetstream.WithRetryAttempts(0))
+	if err != nil {
+		return 0
+	}
+	return ack.Sequence
+}
+
 // keep beats until the lease is released or a later term is heard of.
-func (l *Lease) keep(n *Node, term uint64) {
-	defer l.end()
+func (n *Node) keep(held context.Context, term uint64) {
 	beat := func(givenUp byte) {
 		_ = n.store.Publish(beatSubject, append(binary.BigEndian.AppendUint64(nil, term), givenUp)) // silence says the rest
 	}
 	for {
-		l.mu.Lock()
-		superseded := l.newest > term
-		l.mu.Unlock()
-		if superseded {
+		if heard, _, _ := n.holder.state(); heard > term {
 			return
 		}
-		if beat(0); n.tick(l.held) != nil {
+		if beat(0); n.tick(held) != nil {
 			beat(1)
 			_ = n.store.FlushTimeout(requestTimeout)
 			return
@@ -208,5 +225,5 @@ func (l *Lease) Lost() <-chan struct{} { return l.held.Done() }
 // Release ends the turn, and lets another node take over at once.
 func (l *Lease) Release() {
 	l.end()
-	<-l.finished
+	l.keeper.Wait()
 }

@@ -30,6 +30,7 @@ type Node struct {
 	calls     *relay.Conn
 	joinStore func(...nats.Option) (*nats.Conn, error)
 	store     *nats.Conn // for the lease; nil on a lone node, which needs none
+	holder    holder
 
 	open    context.Context
 	stop    context.CancelFunc

@@ -100,8 +100,10 @@ func (n *Node) attach(ctx context.Context, outside Outside) error {
 	if err := checkStore(ctx, n.store); err != nil {
 		return err
 	}
-	n.name, err = loadName(n.storeDir, attached)
-	return err
+	if n.name, err = loadName(n.storeDir, attached); err != nil {
+		return err
+	}
+	return n.listenForBeats()
 }
 
 // checkStore reports the wrong settings that a client can see. A cluster that is electing passes.
