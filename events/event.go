@@ -61,7 +61,13 @@ type Event struct {
 	Policy   *PolicyChange `json:"policy,omitempty"`   // policy
 	Member   *Member       `json:"member,omitempty"`   // invited, paired, revoked
 	Flood    *Flood        `json:"flood,omitempty"`    // flooded
-	Cover    *Cover        `json:"cover,omitempty"`    // covered, uncovered
+
+	// In a fleet, where the ledger is the hub's.
+	HubHold    *Entry         `json:"hub_hold,omitempty"`   // held
+	Claim      *Signed[Claim] `json:"claim,omitempty"`      // claimed; unsigned, and of 0 cents, for a void
+	Settlement *Settlement    `json:"settlement,omitempty"` // settled
+	Notice     *Notice        `json:"notice,omitempty"`     // notice
+	Cover      *Cover         `json:"cover,omitempty"`      // covered, uncovered
 }
 
 // Stage returns the stage that recorded the event, or "" for the device's own.
@@ -88,7 +94,7 @@ func (e *Event) Stage() Stage {
 		return StageSanitise
 	case Anchored:
 		return StageAnchor
-	case Settled:
+	case Claimed, Settled:
 		return StageSettle
 	default:
 		return ""
@@ -156,6 +162,8 @@ type Member struct {
 	Expires  Time            `json:"expires,omitzero"` // of the invite
 	Credit   int64           `json:"credit_cents,omitempty"`
 	By       string          `json:"by,omitempty"` // the operator who invited or revoked it
+	// Enrolled marks a caller whose key is in the roll of the device's fleet, and so pays at the hub. It is never logged.
+	Enrolled bool `json:"enrolled,omitempty"`
 }
 
 // Flood counts a caller's messages that were turned away without a receipt.

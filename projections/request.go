@@ -1,6 +1,10 @@
 package projections
 
-import "qalsh/events"
+import (
+	"cmp"
+
+	"qalsh/events"
+)
 
 // Request is what the log says of one request so far. The pipeline builds its
 // transcripts with this same fold, so a replay cannot disagree with it.
@@ -22,6 +26,9 @@ type Request struct {
 	// whole log, so whoever reads or writes that order sets it.
 	Index      int64
 	Settlement *events.Entry
+	// AtHub says that the hub's ledger has, or may have, the hold. A later record settles its Claim.
+	AtHub bool
+	Claim *events.Signed[events.Claim]
 }
 
 // Apply folds one of the request's events.
@@ -38,7 +45,9 @@ func (r *Request) Apply(e *events.Event) {
 	case events.Approved:
 		r.Approval = e.Approval
 	case events.Held:
-		r.Held, r.Hold = true, e.Entry
+		r.Held, r.Hold, r.AtHub = true, cmp.Or(e.Entry, e.HubHold), e.HubHold != nil
+	case events.Claimed:
+		r.AtHub, r.Claim = true, e.Claim
 	case events.Started:
 		r.Started = true
 	case events.Finished, events.Rejected:

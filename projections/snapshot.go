@@ -10,6 +10,7 @@ import (
 
 	"qalsh/events"
 	"qalsh/events/codec"
+	"qalsh/events/fleet"
 	"qalsh/events/identity"
 	"qalsh/projections/balances"
 	"qalsh/projections/merkle"
@@ -37,6 +38,8 @@ type snapshot struct {
 	Balances balances.Snapshot   `json:"balances"`
 	Postings uint64              `json:"postings"`
 	Open     []Trail             `json:"open"`
+	Roll     fleet.Roll          `json:"roll"`
+	Dues     []Due               `json:"dues"`
 	Restored events.Time         `json:"restored"`
 }
 
@@ -75,6 +78,10 @@ func load(dir string, sealer identity.Sealer, log *slog.Logger) (*State, error) 
 		Tree: tree, sealer: sealer, log: log, index: index,
 		position: saved.Position, policy: saved.Policy, members: saved.Members, restored: saved.Restored,
 		balances: balances.Restore(saved.Balances), postings: saved.Postings, open: map[events.Ref]*Trail{},
+		roll: saved.Roll, dues: map[events.Ref]Due{},
+	}
+	for _, due := range saved.Dues {
+		state.dues[due.Claim.Body.Hold.Ref()] = due
 	}
 	for _, trail := range saved.Open {
 		state.open[trail.Ref] = &trail
@@ -110,6 +117,7 @@ func (s *State) saveInBackground() {
 	s.index.put(snapshotKey, s.sealer.Seal(codec.Encode(&snapshot{
 		Version: snapshotVersion, Position: s.position, Tree: s.Tree.Head(), Policy: s.policy, Restored: s.restored,
 		Members: s.members, Balances: s.balances.Snapshot(), Postings: s.postings, Open: s.openTrails(),
+		Roll: s.roll, Dues: s.sortedDues(),
 	}), []byte(snapshotKey)))
 	s.index.beginSave()
 	s.saves.Go(func() {

@@ -12,6 +12,7 @@ import (
 
 	"qalsh/events"
 	"qalsh/events/codec"
+	"qalsh/events/fleet"
 	"qalsh/events/identity"
 	"qalsh/projections/balances"
 	"qalsh/projections/merkle"
@@ -41,6 +42,8 @@ type State struct {
 	position events.Position
 	policy   events.PolicyChange // without its text
 	members  Members
+	roll     fleet.Roll
+	dues     map[events.Ref]Due
 	restored events.Time
 	balances *balances.Balances
 	postings uint64
@@ -136,7 +139,7 @@ func (s *State) foldEvent(e *events.Event, trail *Trail) error {
 	if trail != nil {
 		s.follow(trail, e, leaf)
 	}
-	return nil
+	return s.foldFleet(e)
 }
 
 func (s *State) follow(trail *Trail, e *events.Event, leaf int64) {

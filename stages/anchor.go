@@ -18,8 +18,12 @@ func (p *Pipeline) anchor(r *request) {
 }
 
 func (p *Pipeline) newAnchors() *anchors.Set {
+	var hub anchors.Anchor
+	if p.uplink != nil {
+		hub = p.uplink
+	}
 	return anchors.New(anchors.Config{
-		Device: p.Self.SignKey(), State: p.State, Hub: p.Hub, Dir: p.AnchorDir, Log: p.Log,
+		Device: p.Self.SignKey(), State: p.State, Hub: hub, Dir: p.AnchorDir, Log: p.Log,
 		Sign: func() (events.Tree, string) {
 			head := p.signedHead()
 			return head.tree, head.note
@@ -40,7 +44,7 @@ type checkpoint struct {
 
 // signedHead signs the committed tree, once for all the answers that share it.
 func (p *Pipeline) signedHead() *checkpoint {
-	head := p.State.Tree.Head()
+	head := p.State.Head()
 	if last := p.checkpoint.Load(); last != nil && last.tree == head {
 		return last
 	}

@@ -31,8 +31,8 @@ func (p *Pipeline) auth(r *request) *events.Refusal {
 
 // standingOf checks what an operator can change while a request waits.
 func (p *Pipeline) standingOf(r *request) *events.Refusal {
-	if member, ok := p.State.Members().ByLogin(r.caller.Keys.Login); !ok || member.Name != r.caller.Name {
-		return events.Refuse(events.StageAuth, haltRevoked.code, "%s", haltRevoked.reason)
+	if cause := p.barred(r.caller); cause != nil {
+		return events.Refuse(events.StageAuth, cause.code, "%s", cause.reason)
 	}
 	return closedTo(r.caller.Name, r.version)
 }

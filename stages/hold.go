@@ -5,6 +5,23 @@ import (
 	"qalsh/stages/ledger"
 )
 
+// till is a ledger as a request meets it: the device's own, or the hub's (hubledger.go).
+type till interface {
+	// hold reserves the quoted price, and notes Held.
+	hold(r *request) *events.Refusal
+	// settle notes how the hold ends, for commit 2. A claim of 0 cents releases it. The caller holds p.books.
+	settle(r *request, claim events.Signed[events.Claim])
+}
+
+type ownTill struct{ *Pipeline }
+
+func (p *Pipeline) till(atHub bool) till {
+	if atHub {
+		return hubTill{p}
+	}
+	return ownTill{p}
+}
+
 // hold waits for a person where one must approve, then has the ledger reserve the money.
 func (p *Pipeline) hold(r *request) *events.Refusal {
 	if r.Price.Quoted() > 0 {
@@ -19,23 +36,29 @@ func (p *Pipeline) hold(r *request) *events.Refusal {
 		}
 		r.clock = events.Now()
 	}
+	if refusal := p.awaitNotices(r); refusal != nil {
+		return refusal
+	}
 	if r.Held { // approved and held before a restart
 		if r.Hold != nil && r.Hold.Expires <= r.deadline() {
 			return interrupted
 		}
 		return nil
 	}
-	var entry *events.Entry
-	if r.Price.Quoted() > 0 {
-		// A hold only lowers a balance, so the log may have it later than it was decided.
-		var refusal *events.Refusal
-		p.books.Lock()
-		entry, refusal = p.ledger.Hold(events.Now(), r.caller.Name, r.voucher, r.Action().Purpose(), r.deadline(), r.Price.Quoted())
-		p.books.Unlock()
-		if refusal != nil {
-			return refusal
-		}
+	if r.Price.Quoted() == 0 {
+		r.note(events.Event{Kind: events.Held})
+		return nil
 	}
-	r.note(events.Event{Kind: events.Held, Entry: entry})
-	return nil
+	return p.till(r.caller.Enrolled).hold(r)
+}
+
+// hold only lowers a balance, so the log may have it later than it was decided.
+func (t ownTill) hold(r *request) *events.Refusal {
+	t.books.Lock()
+	entry, refusal := t.ledger.Hold(events.Now(), r.caller.Name, r.voucher, r.Action().Purpose(), r.deadline(), r.Price.Quoted())
+	t.books.Unlock()
+	if refusal == nil {
+		r.note(events.Event{Kind: events.Held, Entry: entry})
+	}
+	return refusal
 }

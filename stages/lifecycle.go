@@ -27,6 +27,9 @@ func Start(ctx context.Context, config Config) (*Pipeline, error) {
 		limits: limits{callers: map[string]*callerUse{}}, notices: make(chan struct{}, maxNotices), upkeepDone: make(chan struct{}),
 	}
 	booted := p.queue(events.Event{Kind: events.Booted})
+	if p.Fleet != nil && p.Fleet.Conn != nil {
+		p.uplink = p.newUplink()
+	}
 	p.anchors = p.newAnchors()
 	p.currentPolicy()
 	err := booted()
@@ -37,6 +40,7 @@ func Start(ctx context.Context, config Config) (*Pipeline, error) {
 		p.anchors.Close()
 		return nil, err
 	}
+	p.uplink.open()
 	var upkeep context.Context
 	upkeep, p.stopUpkeep = context.WithCancel(context.Background())
 	go p.keepUp(upkeep)
@@ -51,11 +55,7 @@ func (p *Pipeline) recover(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		caller, _ := p.State.Members().Named(logged.Arrival.CallerName)
-		if caller.Keys.Sign != trail.Ref.Caller {
-			caller = events.Member{Name: logged.Arrival.CallerName}
-		}
-		r := newRequest(trail.Ref, caller)
+		r := newRequest(trail.Ref, p.callerOf(logged.Arrival.CallerName, trail.Ref.Caller))
 		r.Request = *logged
 		open = append(open, r)
 	}
@@ -96,6 +96,9 @@ func (p *Pipeline) resume(r *request) {
 		p.mu.Unlock()
 		r.show(p.Name)
 	}
+	if r.AtHub && p.uplink != nil {
+		p.uplink.expect(p.holdOf(r))
+	}
 	if r.caller.Keys.Sign.IsZero() {
 		r.stop(haltRevoked)
 	} else if r.version.Err == nil && !r.version.Policy.Enabled {
@@ -113,6 +116,7 @@ func (p *Pipeline) keepUp(ctx context.Context) {
 			return
 		case <-policies.C:
 			p.currentPolicy()
+			p.haltBarred()
 		case <-floods.C:
 			if err := p.RecordFloods(); err != nil {
 				p.Log.Warn("cannot record a flood", "error", err)
@@ -144,7 +148,9 @@ func (p *Pipeline) Stop() error {
 	p.stopUpkeep()
 	<-p.upkeepDone
 	p.anchors.Close()
-	return errors.Join(p.RecordFloods(), p.Journal.Err())
+	floods := p.RecordFloods()
+	p.uplink.close()
+	return errors.Join(floods, p.Journal.Err())
 }
 
 // queue logs events of the device's own, and returns a function that waits until they are durable.

@@ -84,7 +84,7 @@ func (p *Pipeline) checkNewcomer(name string, keys identity.Public) error {
 	if claimed || invited || keys.Sign == own.Sign || keys.Login == own.Login {
 		return fault(events.FaultInvalid, "some of these keys belong to another identity; make a new agent with `qalsh init-agent`")
 	}
-	return nil
+	return p.checkAgainstRoll(name, keys)
 }
 
 // Revoke withdraws an agent's pin and invites, and stops its requests. It
@@ -92,6 +92,10 @@ func (p *Pipeline) checkNewcomer(name string, keys identity.Public) error {
 func (p *Pipeline) Revoke(by, name string) ([]identity.Key, error) {
 	p.ordersMu.Lock()
 	defer p.ordersMu.Unlock()
+	if !p.State.Members().Knows(name) && p.PaysAtHub(name) {
+		return nil, fault(events.FaultInvalid,
+			"%s is an agent of the fleet: its owner can run `qalsh revoke --all %[1]s`, or you can leave it out of allowed_callers in the policy of %s", name, p.Name)
+	}
 	if err := p.checkKnown(name); err != nil {
 		return nil, err
 	}
@@ -110,7 +114,7 @@ func (p *Pipeline) Revoke(by, name string) ([]identity.Key, error) {
 	if err := p.queue(events.Event{Kind: events.Revoked, Member: &events.Member{Name: name, Keys: member.Keys, By: by}})(); err != nil {
 		return nil, err
 	}
-	for _, r := range p.haltAll(haltRevoked, func(r *request) bool { return r.caller.Name == name }) {
+	for _, r := range p.haltAll(haltRevoked, func(r *request) bool { return active && r.caller.Keys == member.Keys }) {
 		<-r.done
 	}
 	p.Chats.Forget(member.Keys.Sign)
@@ -129,7 +133,7 @@ func (p *Pipeline) checkKnown(name string) error {
 func (p *Pipeline) Menu(caller events.Member) *events.Menu {
 	var menu events.Menu
 	version := p.currentPolicy()
-	if refusal := closedTo(caller.Name, version); refusal != nil {
+	if refusal := p.standingOf(&request{caller: caller, version: version}); refusal != nil {
 		menu.Closed = remark(refusal.Message)
 	} else {
 		menu = version.Policy.Menu(caller.Name)

@@ -12,6 +12,10 @@ func (p *Pipeline) Passbook(account events.Account, postings int64) (*events.Pas
 
 // Topup records money that came in for an agent.
 func (p *Pipeline) Topup(transfer events.Transfer) (*events.Passbook, error) {
+	if p.PaysAtHub(transfer.Agent) {
+		return nil, fault(events.FaultInvalid,
+			"%s is an agent of the fleet, and pays from its wallet at the hub: the fleet's owner tops that up, with `qalsh topup %[1]s %d` where the owner's key is", transfer.Agent, transfer.Cents)
+	}
 	if err := p.checkKnown(transfer.Agent); err != nil {
 		return nil, err
 	}

@@ -7,6 +7,9 @@
 // A refusal goes straight to anchor. A stage notes its event on the request,
 // and a commit makes all that was noted durable at once. No process starts
 // before commit 1, and no result leaves before commit 2.
+//
+// In a fleet (fleet.go), hold asks the hub's ledger, and a result also waits for the
+// hub to archive commit 2. The hub's answer to the claim is commit 3.
 package stages
 
 import (
@@ -78,8 +81,8 @@ type Config struct {
 	Log     *slog.Logger
 	// Runner is nil when the log is open only for an operator; then nothing starts.
 	Runner *runner.Runner
-	// Hub is the anchor of a device in a fleet, which is always waited for. It is nil for a lone device.
-	Hub anchors.Anchor
+	// Fleet is nil for a lone device.
+	Fleet *Fleet
 	// AnchorDir is where a chain anchor keeps its transactions and its count of fees.
 	AnchorDir string
 }
@@ -111,6 +114,7 @@ type Pipeline struct {
 	ordersMu   sync.Mutex // held through the commit of an operator's change
 	checkpoint atomic.Pointer[checkpoint]
 	anchors    *anchors.Set
+	uplink     *uplink // nil for a lone device, or one that is not being served
 	notices    chan struct{}
 
 	stopUpkeep context.CancelFunc

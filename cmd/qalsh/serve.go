@@ -23,17 +23,27 @@ func presetFlags(flags *pflag.FlagSet, options *device.InitOptions) {
 }
 
 func (c *cli) initDeviceCommand() *cobra.Command {
-	var options device.InitOptions
+	var (
+		options   device.InitOptions
+		enrolment enrolment
+	)
 	cmd := &cobra.Command{
 		Use:   "init-device NAME",
 		Short: "Create a device: its keys, policy and ledger",
 		Long:  "Create a device in this home. Its policy is a preset, written to devices/NAME.yaml for you to edit, or a file of your own.",
 		Example: `  qalsh init-device devbox
   qalsh init-device builder --preset workspace --workdir ~/src/app
-  qalsh init-device web --policy web.yaml`,
-		Args: operands(1, 1),
-		RunE: c.run(func(_ context.Context, args []string) error { return c.initDevice(args[0], options) }),
+  qalsh init-device web --policy web.yaml
+  qalsh init-device --hub TOKEN --label role=web`,
+		Args: enrolment.operands,
+		RunE: c.run(func(ctx context.Context, args []string) error {
+			if enrolment.token != nil {
+				return c.enrolDevice(ctx, optional(args, 0), options, enrolment)
+			}
+			return c.initDevice(args[0], options)
+		}),
 	}
+	enrolment.define(cmd.Flags())
 	cmd.Flags().StringVar(&options.Preset, "preset", "",
 		fmt.Sprintf("the policy's `PRESET`: %s (default %s)", strings.Join(policy.Presets(), ", "), device.DefaultPreset))
 	cmd.Flags().StringVar(&options.PolicyFile, "policy", "", "use this YAML or JSON `FILE`, by a link, in place of a preset")
@@ -73,7 +83,7 @@ func (c *cli) deviceServeCommand() *cobra.Command {
 		RunE:              c.run(func(ctx context.Context, args []string) error { return c.serve(ctx, args[0], options) }),
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&options.Listen, "listen", device.DefaultListen, "listen at this `ADDR`; port 0 picks a free one")
+	flags.StringVar(&options.Listen, "listen", "", "listen at this `ADDR`; port 0 picks a free one (default "+device.DefaultListen+"; none in a fleet)")
 	flags.StringVar(&options.Advertise, "advertise", "", "the `ADDR` that invites carry (default: the one that it listens at)")
 	flags.StringVar(&options.PolicyFile, "policy", "", "serve with this policy `FILE` in place of the device's own")
 	flags.BoolVar(&options.OnDemand, "on-demand", false, "open no port, and exit when idle")

@@ -21,7 +21,7 @@ func (x *exchange) serve(call *events.Call) (*events.Reply, error) {
 	if x.caller, pinned = x.memberOf(x.peer.Login); !pinned || x.caller.Keys.Exchange != x.peer.Exchange {
 		return nil, invalid("%s does not admit this agent: it has been revoked, or has not yet accepted its invite", x.name)
 	}
-	own := x.peer.Login == x.self.LoginKey()
+	own := x.peer.Login == x.self.LoginKey() || x.isOwner(x.peer.Login)
 	if call.Submit != nil && !own {
 		return x.submit(call.Submit)
 	}
@@ -41,7 +41,7 @@ func (x *exchange) serve(call *events.Call) (*events.Reply, error) {
 		growth, err := x.pipeline.Prove(call.Prove.From, call.Prove.To)
 		return &events.Reply{Growth: growth}, err
 	case own:
-		return nil, invalid("a device's own key gives orders, and makes no requests")
+		return nil, invalid("a device's own key, like its fleet's owner's, gives orders and makes no requests")
 	case call.Quote != nil:
 		offer, refusal := x.pipeline.Quote(x.caller, call.Quote)
 		return &events.Reply{Quote: offer, Refusal: refusal}, nil
@@ -59,6 +59,9 @@ func (x *exchange) pair(pair *events.Pair) (*events.Reply, error) {
 	}
 	member, err := x.pipeline.Pair(pair)
 	if err != nil {
+		return nil, err
+	}
+	if err := x.pipeline.AdmitGuests(x.ctx, x.peer.Login); err != nil {
 		return nil, err
 	}
 	x.log.Info("paired", "agent", member.Name, "id", member.Keys.Sign.Fingerprint(), "operator", member.Operator)
@@ -151,6 +154,6 @@ func (x *exchange) wallet(wallet *events.Wallet, own bool) (*events.Reply, error
 		}
 		account = wallet.Account
 	}
-	book, err := x.pipeline.Passbook(account, wallet.Postings)
+	book, err := x.passbook(account, wallet.Postings)
 	return &events.Reply{Statement: book}, err
 }

@@ -13,6 +13,7 @@ import (
 	"qalsh/bus/channel"
 	"qalsh/bus/journal"
 	"qalsh/events"
+	"qalsh/events/fleet"
 	"qalsh/events/identity"
 	"qalsh/projections"
 	"qalsh/runner"
@@ -37,6 +38,9 @@ type daemon struct {
 	runner   *runner.Runner // nil when the log is open only for an operator
 	pipeline *stages.Pipeline
 	listener *channel.Listener
+	// fleet is nil for a lone device, and relayed unless one in a fleet is being served.
+	fleet   *stages.Fleet
+	relayed *relayed
 
 	// ctx ends the calls that wait or follow, once the pipeline has stopped.
 	ctx      context.Context
@@ -79,12 +83,18 @@ func (d *daemon) openLog(ctx context.Context) (err error) {
 
 // boot replays the log, recovers what was under way, and starts to answer.
 func (d *daemon) boot(ctx context.Context) (err error) {
+	if d.fleet, err = d.loadFleet(); err != nil {
+		return err
+	}
 	if err := d.openLog(ctx); err != nil {
+		return d.withWayBack(err)
+	}
+	if err := d.dialHub(ctx); err != nil {
 		return err
 	}
 	config := stages.Config{
 		Name: d.name, Self: d.self, Journal: d.journal, State: d.state, Policy: d.watch(d.settings),
-		Chats: chats.Open(d.self), Runner: d.runner, Log: d.log, AnchorDir: d.path(anchorsDir),
+		Chats: chats.Open(d.self), Runner: d.runner, Log: d.log, AnchorDir: d.path(anchorsDir), Fleet: d.fleet,
 	}
 	if config.Logs, err = joblog.Open(d.path(jobsDir)); err != nil {
 		return err
@@ -104,11 +114,14 @@ func (d *daemon) close() error {
 	}
 	d.endCalls()
 	if d.listener != nil {
-		impatience := time.AfterFunc(lastWords, d.listener.Close)
+		impatience := time.AfterFunc(lastWords, d.hangUp)
 		d.calls.Lock() // for good: no call begins after this
 		if impatience.Stop() {
-			d.listener.Close()
+			d.hangUp()
 		}
+	}
+	if d.fleet != nil && d.fleet.Conn != nil {
+		d.fleet.Conn.Close()
 	}
 	if d.runner != nil {
 		d.runner.Close()
@@ -123,6 +136,11 @@ func (d *daemon) close() error {
 	return errors.Join(failures...)
 }
 
+func (d *daemon) hangUp() {
+	d.listener.Close()
+	d.relayed.close()
+}
+
 // admits says whether NATS lets a key log in: the device's own, a pinned agent's, or an invite's.
 func (d *daemon) admits(login identity.Key) bool {
 	_, pinned := d.memberOf(login)
@@ -130,12 +148,15 @@ func (d *daemon) admits(login identity.Key) bool {
 	return pinned || invited
 }
 
-// memberOf counts the device's own key as an operator's.
+// memberOf counts the device's own key, and its fleet's owner's, as operators'.
 func (d *daemon) memberOf(login identity.Key) (events.Member, bool) {
 	if login == d.self.LoginKey() {
 		return events.Member{Name: d.name, Operator: true, Keys: d.self.Public()}, true
 	}
-	return d.state.Members().ByLogin(login)
+	if d.isOwner(login) {
+		return events.Member{Name: fleet.OwnerName, Operator: true, Keys: d.fleet.Hub.Owner}, true
+	}
+	return d.pipeline.Caller(login)
 }
 
 func (d *daemon) touch() { d.lastCall.Store(time.Now().UnixNano()) }

@@ -54,6 +54,9 @@ func (x *exchange) invite(order events.InviteOrder) (string, error) {
 	if order.Address == "" {
 		order.Address = x.address()
 	}
+	if x.fleet != nil && order.Address != identity.SocketAddress {
+		return x.inviteThroughHub(order)
+	}
 	if order.Address != identity.SocketAddress {
 		if err := checkAddress(order.Address); err != nil {
 			return "", invalid("%v", err)
@@ -73,6 +76,7 @@ func (x *exchange) revoke(name string) error {
 	}
 	x.log.Info("revoked", "agent", name, "by", x.caller.Name)
 	time.AfterFunc(farewell, func() {
+		x.pipeline.WithdrawGuests()
 		for _, login := range logins {
 			if !x.admits(login) {
 				x.server.Disconnect(login)

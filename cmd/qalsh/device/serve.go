@@ -31,7 +31,10 @@ type ServeOptions struct {
 	PolicyFile string
 	// OnDemand opens no port, and exits when the daemon has been idle.
 	OnDemand bool
-	Log      *slog.Logger
+	// Lazy starts the worker at the first request, for a process that serves many
+	// devices. A policy that cannot be enforced then shows only as a refusal.
+	Lazy bool
+	Log  *slog.Logger
 }
 
 var errServing = errors.New("already serving")
@@ -48,6 +51,11 @@ func Serve(ctx context.Context, home identity.Home, name string, options ServeOp
 		return err
 	}
 	listen := cmp.Or(options.Listen, DefaultListen)
+	if enrolled, err := p.checkPortless(options); err != nil {
+		return err
+	} else if enrolled {
+		listen = ""
+	}
 	if options.OnDemand {
 		listen = ""
 	} else if version := p.watch(s).Current(); version.Err != nil {
@@ -79,11 +87,20 @@ func Serve(ctx context.Context, home identity.Home, name string, options ServeOp
 	if err := d.boot(ctx); err != nil {
 		return err
 	}
-	if err := d.pipeline.Prepare(); err != nil && !options.OnDemand {
-		return err
+	if !options.Lazy {
+		if err := d.pipeline.Prepare(); err != nil && !options.OnDemand {
+			return err
+		}
 	}
-	d.log.Info("ready", "device", name, "id", self.SignKey().Fingerprint(), "listen", cmp.Or(d.server.Addr(), "none"), "invites", d.address())
+	if d.fleet != nil {
+		return d.serveFleet(ctx)
+	}
+	d.announce()
 	return d.wait(ctx, options.OnDemand)
+}
+
+func (d *daemon) announce() {
+	d.log.Info("ready", "device", d.name, "id", d.self.SignKey().Fingerprint(), "listen", cmp.Or(d.server.Addr(), "none"), "invites", d.address())
 }
 
 func (p place) settingsFor(options ServeOptions) (settings, error) {
@@ -155,6 +172,9 @@ func (p place) answers() bool {
 
 // address is the one that invites carry.
 func (d *daemon) address() string {
+	if d.fleet != nil {
+		return identity.RelayAddress
+	}
 	if d.settings.OnDemand {
 		return cmp.Or(d.settings.Address, identity.SocketAddress)
 	}
