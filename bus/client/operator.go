@@ -110,16 +110,19 @@ func (o *Operator) Wallet(ctx context.Context, account events.Account, postings 
 
 // Parked lists the requests that wait for approval. Their Action and Shell are exact, so quote them.
 func (o *Operator) Parked(ctx context.Context) ([]events.Waiting, error) {
-	r, err := o.link.ask(ctx, &events.Call{Order: &events.Order{Parked: true}}, queryTimeout)
-	if err != nil {
-		return nil, err
-	}
-	for _, waiting := range r.Parked {
-		if err := events.CheckID(waiting.ID); err != nil {
-			return nil, o.link.untrusted("%v", err)
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	var parked []events.Waiting
+	err := o.stream(ctx, events.Order{Parked: true}, func(r *reply) error {
+		for _, waiting := range r.Parked {
+			if err := events.CheckID(waiting.ID); err != nil {
+				return o.link.untrusted("%v", err)
+			}
 		}
-	}
-	return r.Parked, nil
+		parked = append(parked, r.Parked...)
+		return nil
+	})
+	return parked, err
 }
 
 // Decide allows or denies a parked request.
@@ -131,12 +134,12 @@ func (o *Operator) Decide(ctx context.Context, id string, allow bool) error {
 // Audit hands each ended request to each, oldest first. With follow it goes on
 // until ctx ends, and then the error matches ctx.Err(). A row's Action is exact, so quote it.
 func (o *Operator) Audit(ctx context.Context, follow bool, each func(*events.Row) error) error {
-	return o.audit(ctx, events.AuditOrder{Follow: follow}, func(r *reply) error { return forEach(r.Rows, each) })
+	return o.stream(ctx, events.Order{Audit: &events.AuditOrder{Follow: follow}}, func(r *reply) error { return forEach(r.Rows, each) })
 }
 
 // AuditEvents is Audit for single events.
 func (o *Operator) AuditEvents(ctx context.Context, follow bool, each func(*events.EventRow) error) error {
-	return o.audit(ctx, events.AuditOrder{Events: true, Follow: follow}, func(r *reply) error { return forEach(r.Events, each) })
+	return o.stream(ctx, events.Order{Audit: &events.AuditOrder{Events: true, Follow: follow}}, func(r *reply) error { return forEach(r.Events, each) })
 }
 
 func forEach[T any](items []T, each func(*T) error) error {
@@ -148,10 +151,10 @@ func forEach[T any](items []T, each func(*T) error) error {
 	return nil
 }
 
-// audit is not sent again after a broken link, since it would start over.
-func (o *Operator) audit(ctx context.Context, order events.AuditOrder, each func(*reply) error) error {
+// stream gives an order that has many replies. It is not sent again after a broken link, since it would start over.
+func (o *Operator) stream(ctx context.Context, order events.Order, each func(*reply) error) error {
 	return o.link.run(ctx, &errand{
-		call: fixed(&events.Call{Order: &events.Order{Audit: &order}}),
+		call: fixed(&events.Call{Order: &order}),
 		once: true,
 		each: func(_ *exchange, r *reply) error {
 			if err := r.refused(); err != nil {

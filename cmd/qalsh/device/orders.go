@@ -28,9 +28,7 @@ func (x *exchange) order(order *events.Order) (reply *events.Reply, err error) {
 	case order.Payout != nil:
 		reply.Statement, err = x.pipeline.Payout(*order.Payout)
 	case order.Parked:
-		for _, waiting := range x.pipeline.Parked() { // one at a time, since each can be as large as a request
-			x.more(&events.Reply{Parked: []events.Waiting{waiting}})
-		}
+		err = x.listParked()
 	case order.Decide != nil:
 		err = x.pipeline.Decide(x.caller, order.Decide.ID, order.Decide.Allow)
 	case order.Audit != nil:
@@ -44,6 +42,16 @@ func (x *exchange) order(order *events.Order) (reply *events.Reply, err error) {
 		err = invalid("the device does not know this order: run the same release of qalsh on both sides")
 	}
 	return reply, err
+}
+
+// listParked sends one request at a time, since each can be as large as a call.
+func (x *exchange) listParked() error {
+	for _, waiting := range x.pipeline.Parked() {
+		if err := x.paced(&events.Reply{Parked: []events.Waiting{waiting}}); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (x *exchange) invite(order events.InviteOrder) (string, error) {
