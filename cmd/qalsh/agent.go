@@ -58,13 +58,19 @@ input, which keeps it out of the process list. In a home with no agent, the one 
 	return cmd
 }
 
+// readToken returns an argument, or for "-" what is on standard input.
+func readToken(ctx context.Context, token string) (string, error) {
+	if token != "-" {
+		return token, nil
+	}
+	input, err := readInput(ctx, "-", maxTokenBytes, "give the token alone")
+	return string(input), err
+}
+
 func (c *cli) accept(ctx context.Context, token string, replace bool) error {
-	if token == "-" {
-		input, err := readInput(ctx, "-", maxTokenBytes, "give the token alone")
-		if err != nil {
-			return err
-		}
-		token = string(input)
+	token, err := readToken(ctx, token)
+	if err != nil {
+		return err
 	}
 	invite, err := identity.ParseInvite(token)
 	if err != nil {

@@ -74,6 +74,7 @@ pays within a ceiling, and every run and refusal leaves a receipt. State lives i
 		c.inviteCommand(), c.revokeCommand(), c.agentsCommand(), c.topupCommand(), c.payoutCommand(),
 		c.approveCommand(), c.auditCommand(), c.backupCommand(), c.restoreCommand(),
 	)
+	section("Own a fleet", c.hubCommand())
 	root.AddCommand(c.versionCommand(), c.completionCommand())
 	return root
 }

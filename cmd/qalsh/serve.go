@@ -101,11 +101,16 @@ func (c *cli) serve(ctx context.Context, name string, options device.ServeOption
 			return err
 		}
 	}
-	options.Log = slog.New(slog.NewTextHandler(os.Stderr, nil))
-	if c.json {
-		options.Log = slog.New(slog.NewJSONHandler(os.Stderr, nil))
-	}
+	options.Log = c.logger()
 	return device.Serve(ctx, c.home, name, options)
+}
+
+// logger is a daemon's log.
+func (c *cli) logger() *slog.Logger {
+	if c.json {
+		return slog.New(slog.NewJSONHandler(os.Stderr, nil))
+	}
+	return slog.New(slog.NewTextHandler(os.Stderr, nil))
 }
 
 func (c *cli) deviceStopCommand() *cobra.Command {
