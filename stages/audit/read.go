@@ -28,11 +28,11 @@ type Log struct {
 
 // Rows gives send every ended request, in the order of the tree.
 func (l Log) Rows(ctx context.Context, follow bool, send func([]events.Row) error) error {
-	return inBatches(ctx, l, follow, send, func(_ *events.Commit, _ *events.Record, request *projections.Request) ([]events.Row, int) {
+	return inBatches(ctx, l, follow, send, func(_ *events.Commit, record *events.Record, request *projections.Request) ([]events.Row, int) {
 		if request == nil || request.Leaf == nil {
 			return nil, 0
 		}
-		row := events.Row{Transcript: *request.Transcript(), Index: request.Index, TreeSize: l.State.Tree.Head().Size, Paid: request.Paid()}
+		row := events.Row{Transcript: *request.Transcript(), Index: request.Index, TreeSize: l.State.Tree.Head().Size, Paid: l.paid(ctx, request, record.Events[len(record.Events)-1].At)}
 		return []events.Row{row}, request.Shown().Weight() + len(request.Output.Stdout) + len(request.Output.Stderr)
 	})
 }
@@ -43,6 +43,9 @@ func (l Log) Events(ctx context.Context, follow bool, send func([]events.EventRo
 		for i := range record.Events {
 			e := &record.Events[i]
 			row := events.EventRow{Frame: commit.First, At: e.At, ID: record.Ref.ID, Stage: e.Stage(), Kind: e.Kind, Detail: detail(e, request)}
+			if e.Settlement != nil {
+				row.ID = e.Settlement.Hold.ID
+			}
 			if request != nil {
 				row.Caller = request.Arrival.CallerName
 			}
@@ -110,6 +113,8 @@ func describe(e *events.Event, request *projections.Request) string {
 		return fmt.Sprintf("%d¢ at most, within %s", e.Price.Quoted(), e.Price.Limit.Duration())
 	case e.Approval != nil:
 		return "by " + e.Approval.By
+	case e.HubHold != nil, e.Claim != nil, e.Settlement != nil, e.Notice != nil:
+		return describeFleet(e)
 	case e.Entry != nil:
 		return fmt.Sprintf("%s %d¢, %s to %s", e.Entry.Kind, e.Entry.Cents, e.Entry.From, e.Entry.To)
 	case e.Kind == events.Held || e.Kind == events.Settled:

@@ -19,6 +19,7 @@ type verifier struct {
 	device   identity.Key
 	execlog  projections.Execlog
 	members  projections.Members
+	fleet    fleetLog
 	balances *balances.Balances
 	tree     merkle.Frontier
 	report   events.Report
@@ -62,6 +63,9 @@ func (v *verifier) record(record *events.Record) error {
 	for i := range record.Events {
 		e := &record.Events[i]
 		v.members.Apply(e)
+		if err := v.fleet.apply(e, &v.report); err != nil {
+			return err
+		}
 		if e.Entry != nil {
 			if err := v.balances.Apply(e.Entry); err != nil {
 				return err
@@ -72,7 +76,7 @@ func (v *verifier) record(record *events.Record) error {
 		return nil
 	}
 	v.tree.Append(request.Leaf.Hash)
-	if err := errors.Join(v.transcript(request), v.admission(request, record.Stray), v.payment(request)); err != nil {
+	if err := errors.Join(v.transcript(request), v.admission(request, record.Stray), v.payment(request), checkClaim(request, v.device)); err != nil {
 		return err
 	}
 	v.report.Requests++
@@ -98,7 +102,7 @@ func (v *verifier) transcript(request *projections.Request) error {
 }
 
 func (v *verifier) admission(request *projections.Request, stray bool) error {
-	if !v.members.EverPinned(request.Ref.Caller) {
+	if !v.members.EverPinned(request.Ref.Caller) && !v.fleet.everEnrolled(request.Ref.Caller) {
 		return errors.New("its caller was never pinned")
 	}
 	if request.Started && (stray || request.Ruling == nil || !request.Held || request.Parking != nil && request.Approval == nil) {

@@ -15,6 +15,7 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 
 	"qalsh/bus/client"
 	"qalsh/events/identity"
@@ -71,8 +72,13 @@ type Device struct {
 	Name       string
 	Address    string
 	PolicyPath string
+	process
+}
 
+// process is a succession of daemons, and all that they have logged.
+type process struct {
 	daemon *exec.Cmd
+	ready  chan string
 	exited chan struct{}
 	mu     sync.Mutex
 	log    strings.Builder
@@ -99,7 +105,30 @@ var readyLine = regexp.MustCompile(`ready.* listen=(\S+)`)
 
 // Start starts the daemon, on the address that it had before, and returns once it serves.
 func (d *Device) Start() error {
-	daemon := d.Command("device-serve", d.Name, "--listen", d.Address)
+	if err := d.Launch(); err != nil {
+		return err
+	}
+	return d.AwaitReady()
+}
+
+// Launch starts the daemon, and does not wait for it.
+func (d *Device) Launch() error {
+	if d.Address == portless {
+		return d.launch(d.Command("device-serve", d.Name))
+	}
+	return d.launch(d.Command("device-serve", d.Name, "--listen", d.Address))
+}
+
+// AwaitReady returns once the daemon that was launched serves.
+func (d *Device) AwaitReady() error {
+	line, err := d.awaitReady()
+	if err == nil {
+		d.Address = readyLine.FindStringSubmatch(line)[1]
+	}
+	return err
+}
+
+func (d *process) launch(daemon *exec.Cmd) error {
 	stderr, err := daemon.StderrPipe()
 	if err != nil {
 		return err
@@ -108,43 +137,49 @@ func (d *Device) Start() error {
 		return err
 	}
 	ready, exited := make(chan string, 1), make(chan struct{})
-	d.daemon, d.exited = daemon, exited
+	d.daemon, d.ready, d.exited = daemon, ready, exited
 	go func() {
 		defer close(exited)
 		for lines := bufio.NewScanner(stderr); lines.Scan(); {
 			d.mu.Lock()
 			d.log.WriteString(lines.Text() + "\n")
 			d.mu.Unlock()
-			if match := readyLine.FindStringSubmatch(lines.Text()); match != nil {
-				ready <- match[1]
+			if strings.Contains(lines.Text(), "msg=ready") {
+				ready <- lines.Text()
 			}
 		}
 		_ = daemon.Wait() // Stop reads its state
 	}()
+	return nil
+}
+
+func (d *process) awaitReady() (line string, err error) {
 	select {
-	case d.Address = <-ready:
-		return nil
-	case <-exited:
-		return fmt.Errorf("the daemon did not start:\n%s", d.Log())
+	case line = <-d.ready:
+		return line, nil
+	case <-d.exited:
+		return "", fmt.Errorf("the daemon did not start:\n%s", d.Log())
+	case <-time.After(readyTimeout):
+		return "", fmt.Errorf("the daemon is not ready after %s:\n%s", readyTimeout, d.Log())
 	}
 }
 
 // Log is what the device's daemons have written to standard error.
-func (d *Device) Log() string {
+func (d *process) Log() string {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	return d.log.String()
 }
 
 // PID is the daemon's process id.
-func (d *Device) PID() int { return d.daemon.Process.Pid }
+func (d *process) PID() int { return d.daemon.Process.Pid }
 
 // Kill ends the daemon as a crash would.
-func (d *Device) Kill() { d.signal(syscall.SIGKILL) }
+func (d *process) Kill() { d.signal(syscall.SIGKILL) }
 
 // Stop ends the daemon in good order. It is an error if that, or anything
 // before it but a Kill, made the daemon fail.
-func (d *Device) Stop() error {
+func (d *process) Stop() error {
 	d.signal(syscall.SIGTERM)
 	if d.daemon.ProcessState.ExitCode() > 0 {
 		return fmt.Errorf("the daemon failed:\n%s", d.Log())
@@ -152,7 +187,7 @@ func (d *Device) Stop() error {
 	return nil
 }
 
-func (d *Device) signal(signal syscall.Signal) {
+func (d *process) signal(signal syscall.Signal) {
 	_ = d.daemon.Process.Signal(signal) // it may have exited
 	<-d.exited
 }
