@@ -125,20 +125,31 @@ func (f backupFlags) ageRecipients(ctx context.Context) ([]age.Recipient, error)
 type restoreFlags struct{ passphraseFile, identityFile string }
 
 func (c *cli) restoreCommand() *cobra.Command {
-	var flags restoreFlags
+	var (
+		flags   restoreFlags
+		fromHub bool
+	)
 	cmd := &cobra.Command{
-		Use:   "restore FILE",
-		Short: "Rebuild a device from a backup",
+		Use:   "restore FILE | --from-hub DEVICE",
+		Short: "Rebuild a device from a backup, or from its hub",
 		Long: `Rebuild the device in a backup, in this home, which must have none of that name. Every frame is checked, and the
-device appears whole or not at all. What happened after the backup is lost. FILE may be - for standard input.`,
+device appears whole or not at all. What happened after the backup is lost. FILE may be - for standard input.
+With --from-hub, a device in a fleet that still has its key takes its log back from the hub's archive.`,
 		Example: `  qalsh restore devbox.age
+  qalsh restore --from-hub web1
   qalsh restore devbox.age --identity key.txt`,
 		Args: operands(1, 1),
-		RunE: c.run(func(ctx context.Context, args []string) error { return c.restore(ctx, args[0], flags) }),
+		RunE: c.run(func(ctx context.Context, args []string) error {
+			if fromHub {
+				return c.restoreFromHub(ctx, args[0])
+			}
+			return c.restore(ctx, args[0], flags)
+		}),
 	}
+	cmd.Flags().BoolVar(&fromHub, "from-hub", false, "take the log of DEVICE from its hub's archive")
 	cmd.Flags().StringVar(&flags.passphraseFile, "passphrase-file", "", "read the passphrase from this `FILE`, or - for standard input")
 	cmd.Flags().StringVar(&flags.identityFile, "identity", "", "decrypt with the age secret key in this `FILE`, or - for standard input")
-	cmd.MarkFlagsMutuallyExclusive("passphrase-file", "identity")
+	cmd.MarkFlagsMutuallyExclusive("passphrase-file", "identity", "from-hub")
 	return cmd
 }
 

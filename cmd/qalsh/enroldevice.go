@@ -13,9 +13,6 @@ import (
 	"qalsh/events/identity"
 )
 
-// maxFleetTokenBytes bounds a token that is read from standard input.
-const maxFleetTokenBytes = 64 << 10
-
 // enrolment is the flags with which init-device joins a fleet.
 type enrolment struct {
 	token  *string
@@ -41,13 +38,9 @@ func (e *enrolment) operands(cmd *cobra.Command, args []string) error {
 }
 
 func (c *cli) enrolDevice(ctx context.Context, name string, options device.InitOptions, e enrolment) error {
-	given := *e.token
-	if given == "-" {
-		read, err := readInput(ctx, given, maxFleetTokenBytes, "give the token alone")
-		if err != nil {
-			return err
-		}
-		given = string(read)
+	given, err := readToken(ctx, *e.token)
+	if err != nil {
+		return err
 	}
 	token, err := fleet.ParseToken(given)
 	if err != nil {
@@ -74,5 +67,22 @@ func (c *cli) enrolDevice(ctx context.Context, name string, options device.InitO
 		c.say("its labels are %s", strings.Join(made.Labels, ", "))
 	}
 	c.say("next, run `qalsh device-serve %s`", made.Device)
+	return nil
+}
+
+func (c *cli) restoreFromHub(ctx context.Context, name string) error {
+	head, kept, err := device.RestoreFromHub(ctx, c.home, name)
+	if err != nil {
+		return err
+	}
+	c.report(struct {
+		Device string `json:"device"`
+		Frames uint64 `json:"frames"`
+		Kept   string `json:"former_store,omitempty"`
+	}{name, head.Seq, kept}, "restored the log of %s from its hub, with %s", name, counted(int64(head.Seq), "frame"))
+	if kept != "" {
+		c.say("the store that was there is kept in %s", kept)
+	}
+	c.say("what the hub had not archived is undone: check `qalsh agents %s`, then run `qalsh device-serve %[1]s`", name)
 	return nil
 }

@@ -189,7 +189,7 @@ func (f *Fleet) Agent(home Home, name string, devices fleet.Selector, cents int6
 	if _, err := client.InitAgent(identity.Home(home.Dir), name); err != nil {
 		return err
 	}
-	if _, err := home.Run("accept", "--as", name, token.Text()); err != nil {
+	if err := home.EnrolAgent(name, token); err != nil {
 		return err
 	}
 	if devices != "" {
@@ -204,6 +204,20 @@ func (f *Fleet) Agent(home Home, name string, devices fleet.Selector, cents int6
 		_, err := link.Topup(ctx, events.Transfer{Agent: name, Cents: cents, DailyCap: &cents})
 		return err
 	})
+}
+
+// EnrolAgent enrols one of the home's agents with a fleet's token.
+func (h Home) EnrolAgent(name string, token *fleet.Token) error {
+	home := identity.Home(h.Dir)
+	self, err := home.Load(identity.Agent, name)
+	if err != nil {
+		return err
+	}
+	membership, err := hublink.Enrol(context.Background(), token, identity.Agent, self, "", nil)
+	if err != nil {
+		return err
+	}
+	return membership.Save(home, identity.Agent, name)
 }
 
 // Balance is the state of an account in the hub's ledger.
