@@ -8,24 +8,26 @@ import (
 	"qalsh/events/text"
 )
 
-// auditRow is a request as audit --json prints it.
-type auditRow struct {
+// requestFields is a result, with who asked for what.
+type requestFields struct {
 	*events.Result
 	Time   events.Time `json:"time"`
 	Caller string      `json:"caller"`
 	actionFields
 	Rules    []string         `json:"rules,omitempty"`
 	Approval *events.Approval `json:"approval,omitempty"`
-	Paid     bool             `json:"paid"`
 }
 
-func newAuditRow(t *events.Transcript, result *events.Result, paid bool) auditRow {
-	return auditRow{result, t.Received, t.CallerName, fieldsOf(&t.Action), t.Rules, t.Approval, paid}
+func fieldsOfRequest(t *events.Transcript, result *events.Result) requestFields {
+	return requestFields{result, t.Received, t.CallerName, fieldsOf(&t.Action), t.Rules, t.Approval}
 }
 
 func (c *cli) printRequest(t *events.Transcript, result *events.Result, paid bool) {
 	if c.json {
-		c.printJSON(newAuditRow(t, result, paid))
+		c.printJSON(struct {
+			requestFields
+			Paid bool `json:"paid"`
+		}{fieldsOfRequest(t, result), paid})
 		return
 	}
 	// These come before the command, where nothing that a caller writes can imitate them.

@@ -17,8 +17,12 @@ import (
 	"qalsh/stages/policy"
 )
 
-// maxSuggestBytes bounds the refusals that a draft is made from. The latest are kept.
-const maxSuggestBytes = 16 << 20
+const (
+	// maxSuggestBytes bounds the refusals that a draft is made from. The latest are kept.
+	maxSuggestBytes = 32 << 20
+	// transcriptBytes is about what a transcript takes apart from its texts.
+	transcriptBytes = 1 << 10
+)
 
 func (c *cli) policyCommand() *cobra.Command {
 	var strict bool
@@ -132,7 +136,9 @@ func (c *cli) suggestRules(ctx context.Context, operator *client.Operator) error
 		refused []events.Transcript
 		size    int
 	)
-	weigh := func(t *events.Transcript) int { return t.Action.Weight() + len(t.Refusal.Message) }
+	weigh := func(t *events.Transcript) int {
+		return transcriptBytes + t.Action.Weight() + len(t.Refusal.Message) + len(t.Stdout) + len(t.Stderr)
+	}
 	err := operator.Audit(ctx, false, func(row *events.Row) error {
 		if row.Transcript.Refusal != nil {
 			refused, size = append(refused, row.Transcript), size+weigh(&row.Transcript)

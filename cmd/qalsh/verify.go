@@ -75,8 +75,8 @@ func (c *cli) verify(ctx context.Context, path, given string) error {
 			Key      identity.Key `json:"device_key"`
 			DeviceID string       `json:"device_id"`
 			Trust    trust        `json:"key_trust"`
-			auditRow
-		}{true, key, key.Fingerprint(), why, newAuditRow(&parsed.Transcript, result, true)})
+			requestFields
+		}{true, key, key.Fingerprint(), why, fieldsOfRequest(&parsed.Transcript, result)})
 		return nil
 	}
 	t := &parsed.Transcript
