@@ -63,7 +63,7 @@ pays within a ceiling, and every run and refusal leaves a receipt. State lives i
 		root.AddCommand(commands...)
 	}
 	section("Use a device",
-		c.execCommand(), c.shCommand(), c.quoteCommand(), c.jobCommand(), c.fileCommand(), c.cpCommand(),
+		c.execCommand(), c.shCommand(), c.quoteCommand(), c.jobCommand(), c.fileCommand(), c.cpCommand(), c.mcpCommand(),
 	)
 	section("Be an agent",
 		c.initAgentCommand(), c.acceptCommand(), c.forgetCommand(), c.hostsCommand(), c.useCommand(),
