@@ -132,7 +132,7 @@ func (f *forcedFlag) rewrite(src string) (string, error) {
 				words[i] = unquote(arg.Parts)
 			}
 			if at, ok := f.place(words); ok {
-				offsets = append(offsets, int(call.Args[at-1].End().Offset()))
+				offsets = append(offsets, min(int(call.Args[at-1].End().Offset()), len(src)))
 			}
 		}
 		return true

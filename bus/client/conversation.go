@@ -153,7 +153,11 @@ func (x *exchange) send(call *events.Call) error {
 		return refuse(events.StageScan, events.CodeTooLarge, "the request takes %d bytes and the limit is %d: move large content with `qalsh cp`",
 			len(message), events.MaxCallBytes)
 	}
-	if err := x.conversation.channel.Send(message); err != nil {
+	transmit := x.conversation.channel.Send
+	if call.Chunk != nil {
+		transmit = x.conversation.channel.SendBulk
+	}
+	if err := transmit(message); err != nil {
 		return x.conversation.lost(err)
 	}
 	return nil

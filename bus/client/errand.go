@@ -47,6 +47,7 @@ func after(timeout time.Duration) time.Time {
 
 func (l *link) run(ctx context.Context, e *errand) error {
 	var outage time.Time
+	reached := e.doubt
 	for pause := retryPauseMin; ; pause = min(2*pause, retryPauseMax) {
 		limit := e.deadline
 		if !limit.IsZero() {
@@ -59,7 +60,7 @@ func (l *link) run(ctx context.Context, e *errand) error {
 				outage, pause = time.Time{}, retryPauseMin
 			}
 		}
-		if !e.worthRetrying(err, c != nil) {
+		if reached = reached || c != nil; !e.worthRetrying(err, c != nil, reached) {
 			return err
 		}
 		if outage.IsZero() {
@@ -76,15 +77,15 @@ func (l *link) run(ctx context.Context, e *errand) error {
 	}
 }
 
-func (e *errand) worthRetrying(err error, connected bool) bool {
+func (e *errand) worthRetrying(err error, connected, reached bool) bool {
 	switch {
 	case err == nil, e.once && e.doubt:
 		return false
 	case connected:
 		return errors.Is(err, errLost) || isFault(err, events.FaultRetry)
 	}
-	// A device that is down fails at once, unless it has something of ours.
-	return e.doubt && errors.Is(err, ErrUnreachable)
+	// A device that is down fails at once, unless it went down during the call.
+	return reached && errors.Is(err, ErrUnreachable)
 }
 
 func (e *errand) attempt(ctx context.Context, c *conversation) error {

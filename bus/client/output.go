@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"errors"
+	"math"
 	"strings"
 	"time"
 
@@ -65,7 +66,7 @@ func (c *Client) readOutput(ctx context.Context, l *link, id string, options Out
 		// One byte more shows whether the offset is at the start of a line.
 		if lines = (&wholeLines{}); offset != 0 {
 			lines.midLine, lines.fromEnd = true, offset < 0
-			offset--
+			offset = max(offset, math.MinInt64+1) - 1
 		}
 	}
 	var job *events.Job
