@@ -101,7 +101,9 @@ func (c *Call) Progress(ctx context.Context, tailBytes int64) (*events.Result, e
 	if err == nil {
 		job, err = c.client.readOutput(ctx, l, c.id, OutputOptions{Offset: -max(tailBytes, 1)}, func(page Page) error {
 			result.Redacted = result.Redacted || page.Redacted
-			output.WriteString(page.Text)
+			if len(c.client.cosigners) == 0 { // no receipt covers a page
+				output.WriteString(page.Text)
+			}
 			return nil
 		})
 	}

@@ -31,6 +31,8 @@ type Options struct {
 	Wake func(ctx context.Context, device string) error
 	// Middleware runs before that of the settings.
 	Middleware []Middleware
+	// Cosigners are demanded besides those of the settings.
+	Cosigners []string
 }
 
 // Client is one agent's way to its devices. It is safe for concurrent use.
@@ -45,6 +47,7 @@ type Client struct {
 	wake       func(ctx context.Context, device string) error
 	middleware []Middleware
 	plugins    []*plugin
+	cosigners  []string
 	spending   *store.Spending
 	receipts   *store.Receipts
 
@@ -74,6 +77,9 @@ func Open(options Options) (*Client, error) {
 		return nil, err
 	}
 	if c.settings, err = loadSettings(SettingsPath(home, c.agent)); err != nil {
+		return nil, err
+	}
+	if err := c.demand(options.Cosigners); err != nil {
 		return nil, err
 	}
 	c.middleware, c.plugins = slices.Concat(options.Middleware, c.settings.middleware), c.settings.plugins

@@ -51,6 +51,8 @@ type Error struct {
 
 func (e *Error) Error() string {
 	switch {
+	case errors.Is(e.Err, ErrNotCosigned):
+		return e.Err.Error()
 	case !e.MayHaveRun:
 		return fmt.Sprintf("%v; nothing ran", e.Err)
 	case e.isCopy:

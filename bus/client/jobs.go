@@ -61,6 +61,9 @@ func (c *Client) endOfJob(ctx context.Context, device, id string, cancel bool) (
 		return nil, err
 	}
 	verified, err := c.verify(ctx, l, r, expectation{id: id})
+	if err == nil {
+		err = c.checkCosigned(verified.Result)
+	}
 	if err != nil {
 		return nil, err
 	}

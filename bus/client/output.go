@@ -37,6 +37,9 @@ func (c *Client) JobOutput(ctx context.Context, device, id string, options Outpu
 	if err != nil {
 		return nil, err
 	}
+	if len(c.cosigners) > 0 {
+		return nil, explain(ErrNotCosigned, "no receipt covers a job's log, and this agent demands cosigners: `qalsh job wait %s %s` shows the result", l.pin.Device, id)
+	}
 	for {
 		call := c.started.find(l.pin.Device, id)
 		job, err := c.readOutput(ctx, l, id, options, each)

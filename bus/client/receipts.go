@@ -60,6 +60,11 @@ func (c *Client) Receipt(id string) (*Receipt, error) {
 
 // FetchReceipt asks a device for the receipt of a request that has ended, and stores it.
 func (c *Client) FetchReceipt(ctx context.Context, device, id string) (*Receipt, error) {
+	return c.fetchReceipt(ctx, device, expectation{id: id})
+}
+
+func (c *Client) fetchReceipt(ctx context.Context, device string, want expectation) (*Receipt, error) {
+	id := want.id
 	l, err := c.reachJob(device, id)
 	if err != nil {
 		return nil, err
@@ -74,7 +79,7 @@ func (c *Client) FetchReceipt(ctx context.Context, device, id string) (*Receipt,
 	if err != nil {
 		return nil, err
 	}
-	verified, err := c.verify(ctx, l, last, expectation{id: id})
+	verified, err := c.verify(ctx, l, last, want)
 	if err != nil {
 		return nil, err
 	}
@@ -158,6 +163,7 @@ func (c *Client) parseReceipt(line []byte) (*Receipt, error) {
 	if header := &parsed.Transcript.Request.Body; header.Caller != c.secret.SignKey() || header.Device != device {
 		return nil, fmt.Errorf("it is not a receipt for a request that agent %s made of its signer", c.agent)
 	}
+	receipt.Trust(result.Anchor, c.cosigners...)
 	return &Receipt{Receipt: *parsed, DeviceKey: device, Result: result}, nil
 }
 

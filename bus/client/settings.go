@@ -27,6 +27,7 @@ const settingsTemplate = `# What this agent may do. Each key can only narrow wha
 # tools: [list_ssh_hosts, ssh_read_file, ssh_list_files]   # default: all
 # max_cents: 100                   # for one request; no flag or tool can raise it
 # daily_cap_cents: 500             # on all devices together, each UTC day
+# cosigners: [VKEY]                # show no result that these witnesses have not cosigned
 
 # middleware:                      # in order
 #   - refuse: "git push*--force*"
@@ -43,6 +44,8 @@ type Settings struct {
 	Tools         []events.Tool // nil: every tool
 	MaxCents      *int64
 	DailyCapCents *int64
+	// Cosigners are the verifier keys of witnesses. A result that lacks one's cosignature is ErrNotCosigned.
+	Cosigners []string
 
 	middleware []Middleware
 	plugins    []*plugin
@@ -96,7 +99,7 @@ func (s *Settings) parse(data []byte) error {
 	if err != nil || top.empty() {
 		return err
 	}
-	fields, err := top.fields("hosts", "tools", "max_cents", "daily_cap_cents", "middleware")
+	fields, err := top.fields("hosts", "tools", "max_cents", "daily_cap_cents", "cosigners", "middleware")
 	if err != nil {
 		return err
 	}
@@ -114,6 +117,9 @@ func (s *Settings) parse(data []byte) error {
 		return err
 	}
 	if s.DailyCapCents, err = fields["daily_cap_cents"].number(0, events.MaxCents); err != nil {
+		return err
+	}
+	if s.Cosigners, err = fields["cosigners"].strings(checkCosigner); err != nil {
 		return err
 	}
 	for _, entry := range fields["middleware"].list() {

@@ -43,7 +43,9 @@ func (c *Client) submit(ctx context.Context, l *link, t *task) (*events.Result, 
 		if result, err = s.cancel(ctx); err == nil {
 			return result, nil
 		}
-		err = fmt.Errorf("it could not be cancelled: %w", err)
+		if !errors.Is(err, ErrNotCosigned) {
+			err = fmt.Errorf("it could not be cancelled: %w", err)
+		}
 	case errors.Is(err, errLocalCopy):
 		_, _ = s.cancel(ctx) // only to keep the receipt: leaving has stopped the copy
 	}
@@ -156,6 +158,9 @@ func (s *submission) answered(ctx context.Context, r *reply) (*events.Result, er
 		return nil, err
 	}
 	s.client.quotes.review(s.header(), verified.Transcript.Price)
+	if err := s.client.checkCosigned(verified.Result); err != nil {
+		return nil, err
+	}
 	if s.transfer != nil && succeeded(verified.Result) {
 		err = s.transfer.check(s.link, verified.Result)
 	}

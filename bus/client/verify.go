@@ -19,6 +19,8 @@ type expectation struct {
 	fresh bool
 	// maxCost is the most that was agreed to under header.
 	maxCost int64
+	// unstored is for a receipt that has been stored and counted before.
+	unstored bool
 }
 
 // verify checks an answer, counts its cost, stores its receipt, and only then presents it.
@@ -31,7 +33,7 @@ func (c *Client) verify(ctx context.Context, l *link, r *reply, want expectation
 	}
 	signed := &r.Answer.Receipt
 	t := &signed.Transcript
-	hash, err := receipt.VerifyIn(signed, l.key(), r.tree)
+	result, err := receipt.ResultIn(signed, l.key(), r.tree)
 	if err != nil {
 		return nil, l.untrusted("%v", err)
 	}
@@ -43,8 +45,12 @@ func (c *Client) verify(ctx context.Context, l *link, r *reply, want expectation
 		return nil, err
 	}
 
-	verified := &Receipt{Receipt: *signed, DeviceKey: l.key(), Result: t.Result(hash, signed.Index, r.tree.Size)}
+	verified := &Receipt{Receipt: *signed, DeviceKey: l.key(), Result: result}
+	c.judgeAnchors(result)
 	verified.Result.Replayed = r.Answer.Replayed || want.header != nil && *want.header != t.Request.Body
+	if want.unstored {
+		return verified, nil
+	}
 	// The result has been paid for, so a full disk here must not cost the caller it.
 	if err := c.receipts.Append(time.Now(), append(verified.JSON(), '\n')); err != nil {
 		note(verified.Result, "the receipt was verified but could not be stored: %v", err)

@@ -21,6 +21,8 @@ type cli struct {
 	home identity.Home
 	as   string // "" is the home's default agent
 	json bool
+	// These are what --cosigner and --chain name.
+	cosigners, chainURLs []string
 	// out keeps its first error, so only a command that streams has to look at each write.
 	out *bufio.Writer
 	// understood is set once the command line has parsed: any earlier error is one of usage.
@@ -72,8 +74,9 @@ pays within a ceiling, and every run and refusal leaves a receipt. State lives i
 	section("Operate a device",
 		c.initDeviceCommand(), c.deviceServeCommand(), c.deviceStopCommand(), c.policyCommand(),
 		c.inviteCommand(), c.revokeCommand(), c.agentsCommand(), c.topupCommand(), c.payoutCommand(),
-		c.approveCommand(), c.auditCommand(), c.backupCommand(), c.restoreCommand(),
+		c.approveCommand(), c.auditCommand(), c.anchorsCommand(), c.backupCommand(), c.restoreCommand(),
 	)
+	c.defineCosigner(root, "exec", "sh", "job", "file", "cp", "receipt", "verify")
 	root.AddCommand(c.versionCommand(), c.completionCommand())
 	return root
 }

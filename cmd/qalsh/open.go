@@ -27,7 +27,7 @@ func (c *cli) openClient(ctx context.Context, name string) (*client.Client, erro
 
 func (c *cli) openAgent(agent string) (*client.Client, error) {
 	wake := func(ctx context.Context, name string) error { return device.Wake(ctx, c.home, name) }
-	return client.Open(client.Options{Home: c.home, Agent: agent, Wake: wake})
+	return client.Open(client.Options{Home: c.home, Agent: agent, Wake: wake, Cosigners: c.cosigners})
 }
 
 // openFor is openClient for a DEVICE argument. An empty one, as from an unset

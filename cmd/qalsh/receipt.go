@@ -16,17 +16,23 @@ import (
 )
 
 func (c *cli) receiptCommand() *cobra.Command {
-	return &cobra.Command{
+	var offline bool
+	cmd := &cobra.Command{
 		Use:   "receipt ID",
 		Short: "Print a stored receipt as JSON",
-		Long:  "Print the receipt of a request. Without --as, each agent in the home is searched, the default one first. With --json it is one line.",
+		Long: `Print the receipt of a request. Without --as, each agent in the home is searched, the default one first. With --json it is one line.
+Its device is asked for the anchors that have covered it since. If that fails, it is printed as it was stored.`,
 		Example: `  qalsh exec --id first local uptime
   qalsh receipt first > first.json`,
 		Args: cobra.MatchAll(operands(1, 1), func(_ *cobra.Command, args []string) error { return events.CheckID(args[0]) }),
-		RunE: c.run(func(_ context.Context, args []string) error {
-			stored, err := c.findReceipt(args[0])
+		RunE: c.run(func(ctx context.Context, args []string) error {
+			stored, err := c.findReceipt(ctx, args[0], offline)
 			if err != nil {
 				return err
+			}
+			c.warnOfAnchors(stored.Result)
+			if err := c.checkCosigners(stored.Result.Anchor); err != nil {
+				return c.checkFailed(exitCheckFailed, err)
 			}
 			file := bytes.NewBuffer(stored.JSON())
 			if !c.json {
@@ -38,9 +44,21 @@ func (c *cli) receiptCommand() *cobra.Command {
 			return err
 		}),
 	}
+	cmd.Flags().BoolVar(&offline, "offline", false, "do not ask the device for later anchors")
+	return cmd
 }
 
-func (c *cli) findReceipt(id string) (*client.Receipt, error) {
+// updated returns a receipt with any later anchors, or says why it is the stored one.
+func (c *cli) updated(ctx context.Context, caller *client.Client, stored *client.Receipt) *client.Receipt {
+	fresh, err := caller.UpdateReceipt(ctx, stored)
+	if err != nil {
+		c.say("this is the receipt as it was stored, without any later anchors: %v", err)
+		return stored
+	}
+	return fresh
+}
+
+func (c *cli) findReceipt(ctx context.Context, id string, offline bool) (*client.Receipt, error) {
 	agents, err := c.agentsInOrder()
 	if err != nil {
 		return nil, err
@@ -51,6 +69,9 @@ func (c *cli) findReceipt(id string) (*client.Receipt, error) {
 			return nil, err
 		}
 		stored, err := caller.Receipt(id)
+		if err == nil && !offline {
+			stored = c.updated(ctx, caller, stored)
+		}
 		caller.Close()
 		if !errors.Is(err, client.ErrNotFound) {
 			return stored, err

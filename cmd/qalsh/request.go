@@ -63,6 +63,7 @@ func (c *cli) show(result *events.Result, inChat bool) error {
 // showJSON prints a result, or a value that adds fields to it.
 func (c *cli) showJSON(result *events.Result, value any) error {
 	c.printJSON(value)
+	c.warnOfAnchors(result)
 	return c.exitAs(result)
 }
 

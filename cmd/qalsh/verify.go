@@ -32,12 +32,14 @@ func (c *cli) verifyCommand() *cobra.Command {
 		Short: "Verify a receipt offline",
 		Long: `Verify a receipt's signatures, its place in the device's log and its cost, offline. FILE may be - for standard input.
 The key that signed is compared with --key, or else with this home's pins. With neither, it is only the file's own claim.
+So is a witness, unless --cosigner or an agent's settings name it, and a transaction, unless --chain gives a node to ask.
 Exits 1 if the receipt does not verify, and 4 if the key is not the one that was given or pinned.`,
 		Example: `  qalsh receipt first | qalsh verify -
   qalsh verify first.json --key 5d41402abc4b2a76b9719d911017c592`,
 		Args: operands(1, 1),
 		RunE: c.runAnywhere(func(ctx context.Context, args []string) error { return c.verify(ctx, args[0], given) }),
 	}
+	cmd.Flags().StringArrayVar(&c.chainURLs, "chain", nil, "read the receipt's transaction back from the node at this `URL`; may be repeated")
 	cmd.Flags().Func("key", "the device's signing `KEY` in hex, or its id as qalsh hosts shows it", func(value string) error {
 		given = strings.ToLower(value)
 		var key identity.Key
@@ -69,18 +71,23 @@ func (c *cli) verify(ctx context.Context, path, given string) error {
 	if err != nil {
 		return err
 	}
+	verdicts, err := c.judgeAnchors(ctx, parsed, key, result.Anchor)
+	if err != nil {
+		return c.checkFailed(exitCheckFailed, err)
+	}
 	if c.json {
 		c.printJSON(struct {
-			OK       bool         `json:"ok"`
-			Key      identity.Key `json:"device_key"`
-			DeviceID string       `json:"device_id"`
-			Trust    trust        `json:"key_trust"`
+			OK       bool            `json:"ok"`
+			Key      identity.Key    `json:"device_key"`
+			DeviceID string          `json:"device_id"`
+			Trust    trust           `json:"key_trust"`
+			Anchors  []anchorVerdict `json:"anchors"`
 			auditRow
-		}{true, key, key.Fingerprint(), why, newAuditRow(&parsed.Transcript, result, true)})
+		}{true, key, key.Fingerprint(), why, listOf(verdicts), newAuditRow(&parsed.Transcript, result, true)})
 		return nil
 	}
 	t := &parsed.Transcript
-	c.printTable([][]string{
+	c.printTable(append([][]string{
 		{"receipt", result.ID + " verified"},
 		{"signed by", fmt.Sprintf("%s, id %s", text.Quote(result.Device), key.Fingerprint())},
 		{"key", why.explain()},
@@ -88,8 +95,8 @@ func (c *cli) verify(ctx context.Context, path, given string) error {
 		{"time", clock(t.Received)},
 		{"command", t.Action.String()},
 		{"result", statusText(result.Status, result.Exit) + ", cost " + cents(result.Cost)},
-		{"log", fmt.Sprintf("leaf %d of %d, %s", result.Anchor.Index, result.Anchor.TreeSize, result.Anchor.State)},
-	})
+		{"log", fmt.Sprintf("leaf %d of %d, %s", result.Anchor.Index, result.Anchor.TreeSize, stateText(result.Anchor.State, verdicts))},
+	}, anchorRows(verdicts, parsed.Awaited)...))
 	return nil
 }
 

@@ -14,7 +14,7 @@ import (
 
 const (
 	defaultWitnessTimeout = 10 * time.Second
-	defaultChainTimeout   = 60 * time.Second
+	defaultChainTimeout   = 30 * time.Second
 	defaultChainName      = "evm"
 	defaultGweiPerDay     = 10_000_000 // 0.01 ether
 
