@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"qalsh/events"
+	"qalsh/events/identity"
 )
 
 func (r *rig) archiveNow() *events.Archive {
@@ -236,4 +237,35 @@ func TestRebuildMakesAStoreFromFrames(t *testing.T) {
 	twin.add("e")
 	twin.restart()
 	twin.wantApplied("a", "b", "c", "d", "e")
+}
+
+// The log key alone, which a fleet's owner also has, can make a well-sealed file of frames that the writer never signed.
+func TestAnArchiveWithForgedFramesIsRefusedAtTheFirst(t *testing.T) {
+	r := newRig(t)
+	r.add("a", "b", "c", "d")
+	frames := r.frames(0)
+	r.archiveNow()
+	for _, rechained := range []bool{false, true} {
+		d, err := newDraft(r.dir, r.keys, 1)
+		r.must(err)
+		var at events.Position
+		for i, stored := range frames {
+			frame, err := r.keys.open(uint64(i+1), stored)
+			r.must(err)
+			if i == 1 || i > 1 && rechained {
+				frame.Prev, frame.Sealed = at.Hash, r.keys.sealer.Seal(frame.piece, at.Hash[:])
+				stored, frame.at = frame.Sign(identity.NewSecret())
+			}
+			at = frame.at
+			r.must(d.add(stored))
+		}
+		_, err = d.finish(t.Context(), 1)
+		wantError(t, err, ErrDamaged, "at frame 2: its signature")
+		r.must(os.Rename(d.path, r.shelf.archives[0].path))
+		d.discard()
+		commits, err := r.replayAll()
+		if wantError(t, err, ErrDamaged, "at frame 2: its signature"); len(commits) != 1 {
+			t.Fatalf("replayed %q", idsOf(commits...))
+		}
+	}
 }

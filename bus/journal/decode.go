@@ -10,14 +10,6 @@ import (
 	"qalsh/events/identity"
 )
 
-const (
-	// One core checks a run of at most this many frames, or just over this many bytes of them.
-	runFrames = 128
-	runBytes  = 128 << 10
-	// runsPerCore, for each core beyond the first, are worked on ahead. It bounds a replay's memory.
-	runsPerCore = 6
-)
-
 var (
 	errWrongKey    = errors.New("the log key does not open it")
 	errNoFrameZero = errors.New("frames are numbered from 1")
@@ -58,6 +50,36 @@ func (k keys) open(seq uint64, stored []byte) (opened, error) {
 	if err != nil {
 		return frame, err
 	}
+	return k.unseal(seq, frame)
+}
+
+// openVouched checks one signature for a run of frames that come from an archive.
+// Each of theirs was checked when the file was made, and the file's seals have kept
+// it since. The chain shows that the last one's covers all that the others say.
+// On any failure it checks them one by one, to name the first that is bad.
+func (k keys) openVouched(first uint64, run [][]byte) ([]opened, error) {
+	frames := make([]opened, len(run))
+	for i, stored := range run {
+		frame, err := &frames[i], error(nil)
+		if i < len(run)-1 {
+			frame.Frame, frame.at, err = events.ParseFrame(stored, k.log)
+		} else {
+			frame.Frame, frame.at, err = events.OpenFrame(stored, k.log, k.writer)
+		}
+		if err != nil || i > 0 && frame.Follows(frames[i-1].at) != nil {
+			return oneByOne(k.open)(first, run)
+		}
+	}
+	for i := range frames {
+		var err error
+		if frames[i], err = k.unseal(first+uint64(i), frames[i]); err != nil {
+			return frames[:i], err
+		}
+	}
+	return frames, nil
+}
+
+func (k keys) unseal(seq uint64, frame opened) (_ opened, err error) {
 	if frame.piece, err = k.sealer.Open(frame.Sealed, frame.Prev[:]); err != nil {
 		return frame, damaged(seq, errWrongKey)
 	}
@@ -105,9 +127,15 @@ func (a *assembler) add(frame opened) (_ *events.Commit, err error) {
 	return &events.Commit{First: seq - uint64(frame.Part), Last: frame.at, Records: frame.records}, nil
 }
 
-// decode gives each the commits that the source's frames complete.
-func (k keys) decode(source batches, commits *assembler, each func(*events.Commit) error) error {
-	return inOrder(source, commits.at.Seq+1, runtime.GOMAXPROCS(0), k.open, func(frame opened) error {
+// decode gives each the commits that the source's frames complete. Those up to archived come from archive files.
+func (k keys) decode(source batches, archived uint64, commits *assembler, each func(*events.Commit) error) error {
+	open := func(first uint64, run [][]byte) ([]opened, error) {
+		if first+uint64(len(run)-1) <= archived {
+			return k.openVouched(first, run)
+		}
+		return oneByOne(k.open)(first, run)
+	}
+	return inOrder(source, commits.at.Seq+1, runtime.GOMAXPROCS(0), open, func(frame opened) error {
 		commit, err := commits.add(frame)
 		if commit == nil {
 			return err
@@ -119,7 +147,7 @@ func (k keys) decode(source batches, commits *assembler, each func(*events.Commi
 // Decode checks a log from its first frame, as Replay does, and gives each
 // commit to each. It needs no store. The frames must not be reused as buffers.
 func Decode(frames iter.Seq2[[]byte, error], name string, writer identity.Key, sealer identity.Sealer, each func(*events.Commit) error) error {
-	return keys{name, writer, sealer}.decode(singly(frames), &assembler{}, each)
+	return keys{name, writer, sealer}.decode(singly(frames), 0, &assembler{}, each)
 }
 
 func singly(frames iter.Seq2[[]byte, error]) batches {
@@ -130,73 +158,4 @@ func singly(frames iter.Seq2[[]byte, error]) batches {
 			}
 		}
 	}
-}
-
-// run is frames that one goroutine works on. It stops at the first error.
-type run[T any] struct {
-	results []T
-	err     error
-	done    chan struct{}
-}
-
-func startRun[T any](first uint64, frames [][]byte, work func(uint64, []byte) (T, error)) *run[T] {
-	r := &run[T]{results: make([]T, 0, len(frames)), done: make(chan struct{})}
-	go func() {
-		defer close(r.done)
-		for i, stored := range frames {
-			var result T
-			if result, r.err = work(first+uint64(i), stored); r.err != nil {
-				return
-			}
-			r.results = append(r.results, result)
-		}
-	}()
-	return r
-}
-
-// inOrder does work on some cores, and calls each on this goroutine, in order.
-// The error is the first in the order of the log, whoever found it.
-func inOrder[T any](source batches, first uint64, cores int, work func(uint64, []byte) (T, error), each func(T) error) error {
-	var (
-		runs     []*run[T]
-		gathered [][]byte
-		size     int
-	)
-	advance := func(keep int) error {
-		if len(gathered) > 0 {
-			runs = append(runs, startRun(first, gathered, work))
-			first, gathered, size = first+uint64(len(gathered)), nil, 0
-		}
-		for ; len(runs) > keep; runs[0], runs = nil, runs[1:] {
-			<-runs[0].done
-			for _, result := range runs[0].results {
-				if err := each(result); err != nil {
-					return err
-				}
-			}
-			if runs[0].err != nil {
-				return runs[0].err
-			}
-		}
-		return nil
-	}
-	for batch, failed := range source {
-		if failed != nil || len(batch) == 0 {
-			if err := advance(0); err != nil {
-				return err
-			}
-		}
-		if failed != nil {
-			return failed
-		}
-		for _, stored := range batch {
-			if gathered, size = append(gathered, stored), size+len(stored); len(gathered) < runFrames && size < runBytes {
-				continue
-			}
-			if err := advance(runsPerCore * (cores - 1)); err != nil {
-				return err
-			}
-		}
-	}
-	return advance(0)
 }

@@ -111,7 +111,7 @@ type span struct{ after, end events.Position }
 // verify reads the file as any reader would, and checks each frame's signature
 // and link. That shows that it holds the bytes that the writer signed.
 func (a archive) verify(ctx context.Context, k keys, cores int) (held span, err error) {
-	err = inOrder(a.scan(k, a.first, a.last), a.first, cores, k.check, func(frame opened) error {
+	err = inOrder(a.scan(k, a.first, a.last), a.first, cores, oneByOne(k.check), func(frame opened) error {
 		if held.end.Seq == 0 {
 			held.after = events.Position{Seq: a.first - 1, Hash: frame.Prev}
 			held.end = held.after

@@ -30,6 +30,14 @@ func (s *shelf) checkHolds(ctx context.Context, at events.Position) error {
 	return err
 }
 
+// decode gives each the commits that follow those of an assembler.
+func (s *shelf) decode(ctx context.Context, commits *assembler, until func(uint64) (uint64, error), each func(*events.Commit) error) error {
+	s.mu.Lock()
+	archived := s.streams[0].first - 1
+	s.mu.Unlock()
+	return s.keys.decode(s.scan(ctx, commits.at.Seq, until), archived, commits, each)
+}
+
 // Read returns the commit whose first frame is first. Apply may call it.
 func (j *Journal) Read(ctx context.Context, first uint64) (*events.Commit, error) {
 	var commits assembler

@@ -82,8 +82,8 @@ func (c *cli) verify(ctx context.Context, path, given string) error {
 			DeviceID string          `json:"device_id"`
 			Trust    trust           `json:"key_trust"`
 			Anchors  []anchorVerdict `json:"anchors"`
-			auditRow
-		}{true, key, key.Fingerprint(), why, listOf(verdicts), newAuditRow(&parsed.Transcript, result, true)})
+			requestFields
+		}{true, key, key.Fingerprint(), why, listOf(verdicts), fieldsOfRequest(&parsed.Transcript, result)})
 		return nil
 	}
 	t := &parsed.Transcript
