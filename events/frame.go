@@ -52,6 +52,16 @@ func (f *Frame) Sign(writer *identity.Secret) ([]byte, Position) {
 
 // OpenFrame reads a stored frame, and checks all that needs no other frame.
 func OpenFrame(stored []byte, log string, writer identity.Key) (*Frame, Position, error) {
+	return readFrame(stored, log, &writer)
+}
+
+// ParseFrame is OpenFrame without the check of the signature. Believe the
+// frame only once the chain leads from it to one whose signature has been checked.
+func ParseFrame(stored []byte, log string) (*Frame, Position, error) {
+	return readFrame(stored, log, nil)
+}
+
+func readFrame(stored []byte, log string, writer *identity.Key) (*Frame, Position, error) {
 	split := len(stored) - ed25519.SignatureSize
 	if split <= 0 {
 		return nil, Position{}, errors.New("it is too short to be a frame")
@@ -64,7 +74,7 @@ func OpenFrame(stored []byte, log string, writer identity.Key) (*Frame, Position
 	switch {
 	case f.Version != FrameVersion:
 		err = fmt.Errorf("it has format version %d, and this qalsh reads only version %d", f.Version, FrameVersion)
-	case !writer.Verify(append([]byte(frameLabel), hash[:]...), stored[split:]):
+	case writer != nil && !writer.Verify(append([]byte(frameLabel), hash[:]...), stored[split:]):
 		err = errors.New("its signature is not the writer's")
 	case f.Log != log:
 		err = fmt.Errorf("it belongs to the log %q", f.Log)
