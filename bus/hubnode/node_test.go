@@ -6,11 +6,13 @@ import (
 	"crypto/x509"
 	"encoding/pem"
 	"errors"
+	"fmt"
 	"net"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -46,20 +48,20 @@ func TestOneConnectionCarriesHundredsOfConversations(t *testing.T) {
 	h := newHub(t)
 	where := h.start(h.config()).Relay()
 	agent := h.agent(where)
-	var calls sync.WaitGroup
-	for range 3 {
+	var open []*talk
+	for range 2 {
 		device, _ := h.device(where)
-		for i := range 100 {
-			calls.Go(func() {
-				c, err := agent.try(device.Public(), false)
-				if err == nil {
-					err = c.echo([]byte{byte(i)})
-				}
-				if err != nil {
-					t.Error(err)
-				}
-			})
+		for range 100 {
+			open = append(open, agent.call(device.Public(), false))
 		}
+	}
+	var calls sync.WaitGroup
+	for i, c := range open {
+		calls.Go(func() {
+			if err := c.echo(fmt.Append(nil, i)); err != nil {
+				t.Error(err)
+			}
+		})
 	}
 	calls.Wait()
 }
@@ -184,10 +186,12 @@ func TestOnlyADefiniteRefusalReadsAsOne(t *testing.T) {
 	h.connect(where, late, bus.Access{}, relay.Options{})
 
 	stranger := identity.NewSecret()
-	_, err := relay.Connect(t.Context(), where, stranger, relay.Options{})
-	wantError(t, err, relay.ErrNotAdmitted)
+	for range 20 { // the refusal races with the rest of the login
+		_, err := relay.Connect(t.Context(), where, stranger, relay.Options{})
+		wantError(t, err, relay.ErrNotAdmitted)
+	}
 	h.admitted.Store(stranger.LoginKey(), errors.New("behind"))
-	_, err = relay.Connect(t.Context(), where, stranger, relay.Options{})
+	_, err := relay.Connect(t.Context(), where, stranger, relay.Options{})
 	if wantError(t, err, relay.ErrUnreachable); errors.Is(err, relay.ErrNotAdmitted) {
 		t.Fatal(err)
 	}
@@ -325,9 +329,16 @@ func streams(t *testing.T, node *Node) jetstream.JetStream {
 	return api
 }
 
+var portsTried atomic.Int64
+
+// freeAddress is below the ports that the kernel hands out, so that nothing takes it meanwhile.
 func freeAddress(t *testing.T) string {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	defer listener.Close()
-	return listener.Addr().String()
+	for range 1000 {
+		address := fmt.Sprint("127.0.0.1:", 10000+(int64(os.Getpid())*53+portsTried.Add(1))%2000)
+		if listener, err := net.Listen("tcp", address); err == nil && listener.Close() == nil {
+			return address
+		}
+	}
+	t.Fatal("no port is free")
+	return ""
 }

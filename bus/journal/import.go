@@ -41,7 +41,7 @@ func Import(ctx context.Context, store Store, name string, writer identity.Key, 
 		return checked{opened{Frame: frame, at: at}, stored, err}, nil // only its place in the order can name a bad frame
 	}
 	var at events.Position
-	err = inOrder(singly(frames), 1, runtime.GOMAXPROCS(0), check, func(frame checked) error {
+	err = inOrder(singly(frames), 1, runtime.GOMAXPROCS(0), oneByOne(check), func(frame checked) error {
 		if frame.err != nil {
 			return damaged(at.Seq+1, frame.err)
 		}

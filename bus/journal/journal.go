@@ -148,7 +148,7 @@ func (j *Journal) recover(ctx context.Context, commits *assembler, last uint64) 
 			return err
 		}
 	}
-	err = j.keys.decode(j.shelf.scan(ctx, commits.at.Seq, upTo(last)), commits, j.config.Apply)
+	err = j.shelf.decode(ctx, commits, upTo(last), j.config.Apply)
 	j.head, j.recent.last = commits.at, commits.at.Seq
 	return err
 }

@@ -2,13 +2,11 @@ package journal
 
 import (
 	"bytes"
-	"crypto/ed25519"
 	"encoding/binary"
 	"errors"
 	"slices"
 
 	"qalsh/events"
-	"qalsh/events/codec"
 )
 
 // peeled is a stored frame whose sealed bytes are in the clear, after their nonce.
@@ -18,7 +16,7 @@ func (p *peeled) fields() [4]*[]byte { return [4]*[]byte{&p.prev, &p.before, &p.
 
 // peel checks no signature: an archive is verified once it is written.
 func peel(k keys, seq uint64, stored []byte) (peeled, error) {
-	frame, err := codec.Decode[events.Frame](stored[:max(0, len(stored)-ed25519.SignatureSize)])
+	frame, _, err := events.ParseFrame(stored, k.log)
 	if err != nil {
 		return peeled{}, damaged(seq, err)
 	}

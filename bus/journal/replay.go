@@ -18,7 +18,7 @@ func (j *Journal) Replay(ctx context.Context, after events.Position, follow bool
 	if follow {
 		until = func(reached uint64) (uint64, error) { return j.awaitBeyond(ctx, reached) }
 	}
-	return j.keys.decode(j.shelf.scan(ctx, after.Seq, until), &assembler{at: after}, each)
+	return j.shelf.decode(ctx, &assembler{at: after}, until, each)
 }
 
 // Head is the last frame that is synced and applied.

@@ -105,6 +105,7 @@ func (n nodes) attempt(ctx context.Context, url string) (*Line, error) {
 	var unverified *tls.CertificateVerificationError
 	switch {
 	case err == nil && d.keep():
+		d.loggedIn.Store(true)
 		return line, nil
 	case ctx.Err() != nil: // which has closed the wire
 		return nil, context.Cause(ctx)

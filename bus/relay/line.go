@@ -41,7 +41,7 @@ func signal(c chan struct{}) {
 	}
 }
 
-// Lost is closed when the connection has ended, and delivered all that it will.
+// Lost is closed when the connection has ended.
 func (l *Line) Lost() <-chan struct{} { return l.lost }
 
 func (l *Line) isLost() bool { return l.NATS.IsClosed() }

@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"sync/atomic"
 	"time"
 )
 
@@ -23,7 +24,18 @@ var proxyFor = http.ProxyFromEnvironment
 // own check waits for a pong, which on a slow link queues behind data.
 type wire struct {
 	net.Conn
-	silence *time.Timer
+	silence  *time.Timer
+	loggedIn *atomic.Bool
+}
+
+// Write hides a failure during the login. A node that refuses a key hangs up
+// while the client is still writing, and its reason must still be read.
+func (w *wire) Write(p []byte) (int, error) {
+	n, err := w.Conn.Write(p)
+	if err != nil && !w.loggedIn.Load() {
+		return len(p), nil
+	}
+	return n, err
 }
 
 func (w *wire) Read(p []byte) (int, error) {
@@ -36,10 +48,11 @@ func (w *wire) Read(p []byte) (int, error) {
 
 // dialer makes the one wire of one attempt, and closes it if the attempt's context ends before keep is called.
 type dialer struct {
-	ctx     context.Context
-	proxied bool
-	keep    func() bool
-	err     error // nats.go hides some behind "no servers available"
+	ctx      context.Context
+	proxied  bool
+	keep     func() bool
+	loggedIn atomic.Bool
+	err      error // nats.go hides some behind "no servers available"
 }
 
 // Dial implements nats.CustomDialer.
@@ -48,7 +61,7 @@ func (d *dialer) Dial(_, address string) (net.Conn, error) {
 	if conn, d.err = d.open(address); d.err != nil {
 		return nil, d.err
 	}
-	return &wire{Conn: conn, silence: time.AfterFunc(SilenceTimeout, func() { conn.Close() })}, nil
+	return &wire{Conn: conn, loggedIn: &d.loggedIn, silence: time.AfterFunc(SilenceTimeout, func() { conn.Close() })}, nil
 }
 
 func (d *dialer) open(address string) (_ net.Conn, err error) {

@@ -13,6 +13,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -51,15 +52,24 @@ func BuildNATS(dir string) (binary string, err error) {
 	return binary, nil
 }
 
-// FreeAddresses returns distinct loopback addresses that nothing listens on just now.
+// Ports for servers that must know theirs in advance. They lie below those that
+// the kernel hands out, one of which could be taken before a server binds it.
+const firstPort, portCount = 12000, 20000
+
+var portsTried atomic.Int64
+
+// FreeAddresses returns loopback addresses that nothing listens on, and that it has not returned before.
 func FreeAddresses(count int) (addresses []string, err error) {
-	for range count {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			return nil, err
+	for len(addresses) < count {
+		tried := portsTried.Add(1)
+		if tried > portCount {
+			return nil, errors.New("no free port is left")
 		}
-		defer listener.Close()
-		addresses = append(addresses, listener.Addr().String())
+		// Processes start far apart, so that tests that run at once do not race for a port.
+		address := fmt.Sprint("127.0.0.1:", firstPort+(int64(os.Getpid())*499+tried)%portCount)
+		if listener, err := net.Listen("tcp", address); err == nil && listener.Close() == nil {
+			addresses = append(addresses, address)
+		}
 	}
 	return addresses, nil
 }
