@@ -6,6 +6,7 @@ package codec
 import (
 	"bytes"
 	"fmt"
+	"reflect"
 
 	"github.com/vmihailenco/msgpack/v5"
 )
@@ -14,17 +15,11 @@ import (
 // interface, since their encodings are not stable.
 func Encode[T any](v *T) []byte {
 	var out bytes.Buffer
-	out.Grow(512)
+	out.Grow(1024)
 	encoder := msgpack.GetEncoder()
 	defer msgpack.PutEncoder(encoder)
 	encoder.Reset(&out)
-	encoder.SetCustomStructTag("json")
-	encoder.SetOmitEmpty(true)
-	encoder.UseCompactInts(true)
-	if err := encoder.Encode(v); err != nil {
-		// A buffer takes every write, so only a type that cannot be encoded gets here.
-		panic(fmt.Sprintf("codec: cannot encode %T: %v", v, err))
-	}
+	planFor(reflect.TypeFor[T]()).write(encoder, reflect.ValueOf(v).Elem())
 	return out.Bytes()
 }
 
