@@ -64,6 +64,9 @@ func (c *cli) explain(ctx context.Context, name, caller string, action *events.A
 		return version.Err
 	}
 	explained := explanation{Caller: cmp.Or(caller, c.nameOn(name))}
+	if explained.Caller == "" && !version.Policy.AdmitsCaller("") {
+		return fmt.Errorf("%s admits only its allowed_callers: name one with --as", name)
+	}
 	verdict, refusal := judge(version.Policy, explained.Caller, action)
 	if refusal != nil {
 		explained.terms = refusedFor(refusal)
