@@ -28,6 +28,7 @@ type cli struct {
 }
 
 func main() {
+	raiseHeapFloor()
 	runner.Main()
 	c := &cli{out: bufio.NewWriter(os.Stdout)}
 	ctx := interruptible()
