@@ -112,7 +112,7 @@ func (f *forcedFlag) place(words []string) (at int, needed bool) {
 	}
 	name, _, _ := strings.Cut(strings.TrimLeft(f.flag, "-"), "=")
 	for _, word := range slices.Backward(words[1:at]) {
-		if strings.HasPrefix(word, "-") && strings.Contains(word, name) { // the last word on the subject
+		if word == f.flag || strings.HasPrefix(word, "-") && strings.Contains(word, name) { // the last word on the subject
 			return at, word != f.flag
 		}
 	}
@@ -120,11 +120,30 @@ func (f *forcedFlag) place(words []string) (at int, needed bool) {
 }
 
 func (f *forcedFlag) rewrite(src string) (string, error) {
+	offsets, parsed := f.gaps(src)
+	if parsed && len(offsets) == 0 {
+		return src, nil
+	}
+	var out strings.Builder
+	copied := 0
+	for _, offset := range offsets {
+		out.WriteString(src[copied:offset] + " " + text.Quote(f.flag))
+		copied = offset
+	}
+	out.WriteString(src[copied:])
+	// Read again, since odd quoting such as a trailing backslash can swallow the flag.
+	if left, parsed := f.gaps(out.String()); !parsed || len(left) > 0 {
+		return "", fmt.Errorf("%s cannot be added to this line: check its syntax and quoting", f.flag)
+	}
+	return out.String(), nil
+}
+
+// gaps returns, in order, the offsets in a line at which the flag is missing.
+func (f *forcedFlag) gaps(src string) (offsets []int, parsed bool) {
 	file, err := line.ParseBash(src)
 	if err != nil {
-		return "", fmt.Errorf("the line does not parse, so %s cannot be added to it", f.flag)
+		return nil, false
 	}
-	var offsets []int
 	syntax.Walk(file, func(node syntax.Node) bool {
 		if call, ok := node.(*syntax.CallExpr); ok {
 			words := make([]string, len(call.Args))
@@ -138,13 +157,7 @@ func (f *forcedFlag) rewrite(src string) (string, error) {
 		return true
 	})
 	slices.Sort(offsets)
-	var out strings.Builder
-	copied := 0
-	for _, offset := range offsets {
-		out.WriteString(src[copied:offset] + " " + text.Quote(f.flag))
-		copied = offset
-	}
-	return out.String() + src[copied:], nil
+	return offsets, true
 }
 
 // unquote is a word without its quoting. An expansion, whose value is not known here, is shown as `$`.
