@@ -5,6 +5,7 @@ package text
 
 import (
 	"bytes"
+	"encoding/binary"
 	"fmt"
 	"unicode/utf8"
 )
@@ -46,19 +47,39 @@ func sanitiseWhole(raw string, markReturns bool) string {
 func harmlessPrefix(p []byte) int {
 	i := 0
 	for i < len(p) {
-		c := p[i]
-		if c-' ' <= '~'-' ' || c == '\n' || c == '\t' {
-			i++
+		if p[i] < utf8.RuneSelf {
+			plain := plainPrefix(p[i:])
+			if plain == 0 {
+				break
+			}
+			i += plain
 			continue
-		}
-		if c < utf8.RuneSelf {
-			break
 		}
 		r, size := utf8.DecodeRune(p[i:])
 		if size == 1 || harmful(r) {
 			break
 		}
 		i += size
+	}
+	return i
+}
+
+// plainPrefix counts the printable ASCII, newlines and tabs at the start of p.
+// Most output is nothing else, and each party reads all of it, so it takes eight bytes at a step.
+func plainPrefix(p []byte) int {
+	const ones, tops = 0x0101010101010101, 0x8080808080808080
+	i := 0
+	for ; i+8 <= len(p); i += 8 {
+		// Adding 0x80-n to an ASCII byte sets its top bit if it is at least n, and carries into no other byte.
+		word := binary.LittleEndian.Uint64(p[i:])
+		printable := (word + (0x80-' ')*ones) &^ (word + (0x80-0x7f)*ones)
+		tabOrNewline := (word + (0x80-'\t')*ones) &^ (word + (0x80-'\n'-1)*ones)
+		if (printable|tabOrNewline)&^word&tops != tops {
+			break
+		}
+	}
+	for i < len(p) && (p[i]-' ' <= '~'-' ' || p[i] == '\n' || p[i] == '\t') {
+		i++
 	}
 	return i
 }

@@ -119,3 +119,16 @@ func TestSanitiseProperties(t *testing.T) {
 		}
 	}
 }
+
+func TestEveryByteIsJudgedAtEveryPlaceInAWord(t *testing.T) {
+	for c := range 256 {
+		harmless := c == '\t' || c == '\n' || ' ' <= c && c <= '~'
+		for at := range 17 {
+			line := []byte("plain\ttext, with\n ~")
+			line[at] = byte(c)
+			if IsSanitised(string(line)) != harmless {
+				t.Fatalf("%q: sanitised is %v", line, !harmless)
+			}
+		}
+	}
+}
