@@ -15,7 +15,6 @@ import (
 )
 
 func TestScripts(t *testing.T) {
-	dependOnSources(t)
 	binary, err := rig.Build(t.TempDir(), rig.Race)
 	if err != nil {
 		t.Fatal(err)
@@ -44,15 +43,6 @@ func TestScripts(t *testing.T) {
 			"serve": command(serve), "devbox": command(devbox), "suspend": command(suspend),
 		},
 	})
-}
-
-// dependOnSources makes go test's cache notice a change to the binary, which this package does not import.
-func dependOnSources(t *testing.T) {
-	for _, folder := range []string{"events", "projections", "bus", "runner", "stages", "cmd"} {
-		if err := filepath.WalkDir("../../"+folder, func(_ string, _ fs.DirEntry, err error) error { return err }); err != nil {
-			t.Fatal(err)
-		}
-	}
 }
 
 // tightenModes undoes a umask such as 002, since qalsh loads no policy that a group can write.

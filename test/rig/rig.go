@@ -8,10 +8,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"strings"
 	"sync"
 	"syscall"
@@ -35,6 +37,15 @@ func Build(dir string, race bool) (binary string, err error) {
 	return binary, nil
 }
 
+// dependOnSources makes go test's cache notice a change to the binary, which a
+// test does not import. The cache sees only what is read while a test runs, and Build may come before.
+var dependOnSources = sync.OnceFunc(func() {
+	_, file, _, _ := runtime.Caller(0)
+	for _, folder := range []string{"events", "projections", "bus", "runner", "stages", "cmd"} {
+		_ = filepath.WalkDir(filepath.Join(file, "../../..", folder), func(string, fs.DirEntry, error) error { return nil })
+	}
+})
+
 // Home is a qalsh home, and the binary that is run in it.
 type Home struct {
 	Binary string
@@ -43,6 +54,7 @@ type Home struct {
 
 // Command prepares a run of qalsh in the home.
 func (h Home) Command(args ...string) *exec.Cmd {
+	dependOnSources()
 	command := exec.Command(h.Binary, args...)
 	command.Env = append(os.Environ(), "QALSH_HOME="+h.Dir, "GORACE=halt_on_error=1 atexit_sleep_ms=0")
 	return command
