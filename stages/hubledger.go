@@ -48,10 +48,9 @@ type hubTill struct{ *Pipeline }
 // effect, so whatever the answer, the hub is later told how the hold ends.
 func (t hubTill) hold(r *request) *events.Refusal {
 	key := t.holdOf(r)
-	if t.uplink.countHolds() >= fleet.MaxOpenHolds {
+	if !t.uplink.expect(key) {
 		return events.Refuse(events.StageHold, events.CodeBusy, "the device has %d holds open at the hub; try again when some have ended", fleet.MaxOpenHolds)
 	}
-	t.uplink.expect(key)
 	r.AtHub = true
 	ctx, cancel := r.patience()
 	defer cancel()
@@ -80,17 +79,15 @@ func (t hubTill) settle(r *request, claim events.Signed[events.Claim]) {
 	}
 }
 
-// expect lists a hold before the hub can have it, so that no join voids it.
-func (u *uplink) expect(key events.HoldKey) {
+// expect lists a hold before the hub can have it, so that no join voids it. It reports whether there was room.
+func (u *uplink) expect(key events.HoldKey) bool {
 	u.mu.Lock()
 	defer u.mu.Unlock()
+	if len(u.holds) >= fleet.MaxOpenHolds {
+		return false
+	}
 	u.holds[key] = nil
-}
-
-func (u *uplink) countHolds() int {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	return len(u.holds)
+	return true
 }
 
 func (p *Pipeline) holdOf(r *request) events.HoldKey {

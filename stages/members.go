@@ -92,7 +92,7 @@ func (p *Pipeline) checkNewcomer(name string, keys identity.Public) error {
 func (p *Pipeline) Revoke(by, name string) ([]identity.Key, error) {
 	p.ordersMu.Lock()
 	defer p.ordersMu.Unlock()
-	if !p.State.Members().Knows(name) && p.PaysAtHub(name) {
+	if _, paired := p.State.Members().Named(name); !paired && p.PaysAtHub(name) {
 		return nil, fault(events.FaultInvalid,
 			"%s is an agent of the fleet: its owner can run `qalsh revoke --all %[1]s`, or you can leave it out of allowed_callers in the policy of %s", name, p.Name)
 	}

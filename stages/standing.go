@@ -15,14 +15,17 @@ var haltRetired = &halt{events.CodeRevoked, "the fleet's owner has revoked this 
 
 // Caller finds whose a login key is: an agent that the device has paired with, or else one of its fleet's.
 func (p *Pipeline) Caller(login identity.Key) (events.Member, bool) {
-	member, paired := p.State.Members().ByLogin(login)
+	members := p.State.Members()
+	member, paired := members.ByLogin(login)
 	if p.Fleet == nil {
 		return member, paired
 	}
 	roll := p.State.Roll()
 	if !paired {
 		agent, enrolled := roll.ByLogin(login)
-		return events.Member{Name: agent.Name, Keys: agent.Keys, Enrolled: true}, enrolled
+		// The device's own revocation of a key outranks a grant.
+		revoked := slices.ContainsFunc(members.Revoked, func(former events.Member) bool { return former.Keys == agent.Keys })
+		return events.Member{Name: agent.Name, Keys: agent.Keys, Enrolled: true}, enrolled && !revoked
 	}
 	// Pairing does not prove a signing key, and enrolment does.
 	agent, enrolled := roll.BySign(member.Keys.Sign)
@@ -99,12 +102,13 @@ func (p *Pipeline) checkAgainstRoll(name string, keys identity.Public) error {
 
 // PaysAtHub reports whether a name, on this device, means an agent of the fleet.
 func (p *Pipeline) PaysAtHub(name string) bool {
-	if member, paired := p.State.Members().Named(name); paired {
+	members := p.State.Members()
+	if member, paired := members.Named(name); paired {
 		caller, _ := p.Caller(member.Keys.Login)
 		return caller.Enrolled
 	}
 	_, listed := p.State.Roll().Named(name)
-	return listed && !p.State.Members().Knows(name)
+	return listed && !slices.ContainsFunc(members.Invites, func(invite events.Member) bool { return invite.Name == name })
 }
 
 // applyNotices logs those that are the owner's word. One that is not changes
