@@ -131,7 +131,7 @@ func (s *Set) Close() {
 	ctx, cancel := context.WithTimeout(context.Background(), closeGrace)
 	defer cancel()
 	for _, l := range loops {
-		if l.Wait || l.Interval == 0 {
+		if l.Interval == 0 && !l.failing() {
 			l.catchUp(ctx, s.State.Tree.Head().Size-1, time.Now())
 		}
 		l.stop()

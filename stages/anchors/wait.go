@@ -42,6 +42,12 @@ func (l *loop) catchUp(ctx context.Context, leaf int64, began time.Time) {
 	}
 }
 
+func (l *loop) failing() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.failure != nil
+}
+
 // overdue spares later calls the wait for an attempt that has already outlasted this one's patience.
 func (l *loop) overdue(attempt chan struct{}, began time.Time) {
 	l.mu.Lock()

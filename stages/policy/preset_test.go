@@ -139,6 +139,7 @@ func TestSchemaAndReferenceHaveTheRealKeys(t *testing.T) {
 	must(t, err)
 	for object, keys := range map[*jsonschema.Schema][]string{
 		&s: topKeys, s.Defs["files"]: filesKeys, s.Defs["notify"]: notifyKeys, s.Defs["caller"]: callerKeys, s.Defs["value"]: valueKeys,
+		s.Defs["witness"]: witnessKeys, s.Defs["chain"]: chainKeys,
 		s.Defs["strict"]: slices.Concat(strictKeys, sharedKeys), s.Defs["loose"]: slices.Concat(looseKeys, sharedKeys),
 	} {
 		if got := slices.Sorted(maps.Keys(object.Properties)); !slices.Equal(got, slices.Sorted(slices.Values(keys))) {
