@@ -22,7 +22,7 @@ func (c *cli) hubCommand() *cobra.Command {
 		Example: `  qalsh hub init
   qalsh hub serve
   qalsh hub status`,
-	}, c.hubInitCommand(), c.hubServeCommand(), c.hubStatusCommand(), c.hubOwnerCommand(), c.hubTokenCommand())
+	}, c.hubInitCommand(), c.hubServeCommand(), c.hubStatusCommand(), c.hubRemoveCommand(), c.hubOwnerCommand(), c.hubTokenCommand())
 }
 
 func (c *cli) hubInitCommand() *cobra.Command {
@@ -166,6 +166,25 @@ func (c *cli) printHubStatus(status *fleet.Status) {
 	c.printf("ledger   %s funded: %s in wallets (%s in %s), %s earned\n",
 		cents(money.Funded), cents(money.Wallets), cents(money.Held), counted(money.Holds, "hold"), cents(money.Earnings))
 	c.printf("witness  %s\n", text.Visible(status.Witness))
+}
+
+func (c *cli) hubRemoveCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "remove DEVICE",
+		Short:   "Take a device out of the fleet",
+		Long:    "As the owner, shut a device out of the hub, and withdraw any token for its name. Its archive and its earnings stay.",
+		Example: "  qalsh hub remove web7",
+		Args:    operands(1, 1),
+		RunE: c.run(func(ctx context.Context, args []string) error {
+			if err := hub.Remove(ctx, c.home, args[0]); err != nil {
+				return err
+			}
+			c.report(struct {
+				Removed string `json:"removed"`
+			}{args[0]}, "removed %s from the fleet", args[0])
+			return nil
+		}),
+	}
 }
 
 // printToken writes a token or a key alone, so that a script can take it.

@@ -15,11 +15,12 @@ import (
 //	hubs/hub/node.json   the secret that a hub's nodes share, and which of them this is
 //	ROLEs/NAME/hub.json  the Membership of any of the four
 const (
-	// Node is the role of a hub's own key.
-	Node      identity.Role = "hub"
-	NodeName                = "hub"
-	OwnerName               = "owner"
+	NodeName  = "hub"
+	OwnerName = "owner"
 )
+
+// Node is the role of a hub's own key.
+const Node identity.Role = "hub"
 
 // ErrNoFleet means that an identity has not joined a fleet, or that a home holds no owner's key.
 var ErrNoFleet = errors.New("not in a fleet")

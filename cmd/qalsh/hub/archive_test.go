@@ -109,3 +109,39 @@ func TestAnArchiveReadsBackFromAnywhere(t *testing.T) {
 		}
 	}
 }
+
+func TestADeviceThatFloodsHoldsUpOnlyItself(t *testing.T) {
+	f := newFleet(t, 1)
+	flooder, web, payer := f.device("flooder"), f.device("web"), f.worker(10)
+	_, turn := f.leader()
+	turn.mu.Lock()
+	stuck := turn.callers[flooder.Public().Exchange]
+	turn.mu.Unlock()
+	stuck.archiving.Lock()
+	release := sync.OnceFunc(stuck.archiving.Unlock)
+	batch := &fleet.Batch{Frames: flooder.write(2, fleet.MaxBatchBytes/2-1000)}
+	var flood sync.WaitGroup
+	defer flood.Wait()
+	defer release()
+	const room = maxBytesPerKey / fleet.MaxBatchBytes
+	for range room + 2 {
+		flood.Go(func() {
+			if _, err := flooder.Archive(t.Context(), batch); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	taken := func() int {
+		turn.mu.Lock()
+		defer turn.mu.Unlock()
+		return stuck.calls
+	}
+	eventually(t, "the flooder has its share", func() bool { return taken() >= room })
+	ask := web.ask(payer, "1", 1)
+	web.hold(ask, "")
+	equal(t, web.archive(fleet.Batch{Frames: web.write(1, largeBytes), Claims: web.claims(ask, 1)}).Settlements[0].Unpaid, "")
+	equal(t, taken(), room)
+	release()
+	flood.Wait()
+	equal(t, get(f.owner.Status(t.Context()))(t).ArchivedFrames, 3)
+}

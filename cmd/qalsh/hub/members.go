@@ -33,7 +33,7 @@ func (t *term) delegate(delegation *events.Signed[fleet.Delegation]) (err error)
 		switch known = r.Token(terms.Token.Login) != nil; {
 		case terms.Expires < events.Now():
 			err = invalid("by the hub's clock the token has expired already: check this machine's clock")
-		case len(r.Tokens) >= maxTokens && r.Tokens[0].Terms.Expires >= events.Now():
+		case len(r.Tokens) >= maxTokens && !slices.ContainsFunc(r.Tokens, func(old *registry.Token) bool { return old.Terms.Expires < events.Now() }):
 			err = invalid("the hub has %d tokens that have not expired: make one with --devices --uses N in place of many", maxTokens)
 		}
 	})

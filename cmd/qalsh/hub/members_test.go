@@ -39,7 +39,12 @@ func (f *testFleet) line(login *identity.Secret) (*relay.Conn, *relay.Line) {
 
 func (f *testFleet) wantShutOut(login *identity.Secret) {
 	f.t.Helper()
-	if _, err := relay.Connect(f.t.Context(), f.hub.Relay, login, relay.Options{}); !errors.Is(err, relay.ErrNotAdmitted) {
+	var err error
+	eventually(f.t, "the hub answers", func() bool {
+		_, err = relay.Connect(f.t.Context(), f.hub.Relay, login, relay.Options{})
+		return !errors.Is(err, relay.ErrUnreachable) // a hang-up can overtake the refusal
+	})
+	if !errors.Is(err, relay.ErrNotAdmitted) {
 		f.t.Fatalf("got %v, want the key refused", err)
 	}
 }
@@ -91,7 +96,7 @@ func TestTheOwnerRekeysRelabelsAndRemovesADevice(t *testing.T) {
 	renewed := f.device("web")
 	f.wantShutOut(old.Secret)
 	equal(t, names(get(f.owner.Directory(ctx, "web", true))(t)), []string{"web retired", "web online"})
-	must(t, f.owner.Remove(ctx, "web"))
+	must(t, Remove(ctx, f.nodes[0].home, "web"))
 	f.wantShutOut(renewed.Secret)
 	equal(t, len(get(f.owner.Directory(ctx, fleet.All, false))(t)), 0)
 	refused(0, f.owner.Remove(ctx, "db"))(t, "no device db")
@@ -107,7 +112,7 @@ func TestAnAgentSeesWhatItIsGrantedUntilItIsRevoked(t *testing.T) {
 	f, ctx := newFleet(t, 1), t.Context()
 	web, db := f.device("web1", "role=web"), f.device("db", "role=db")
 	f.enrol(identity.Device, "web2", "role=web")
-	self := f.agent("worker", 5)
+	self := f.worker(5)
 	agent := f.dial(self)
 	equal(t, len(get(agent.Directory(ctx, fleet.All, false))(t)), 0)
 	f.decree("worker", func(d *fleet.Decree) { d.Grant = &fleet.Grant{Devices: "@role=web", Until: d.At.Add(time.Hour)} })

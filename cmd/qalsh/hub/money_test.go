@@ -12,7 +12,7 @@ import (
 
 func TestAPaidCallIsTwoAppendsAndPaysOnce(t *testing.T) {
 	f, ctx := newFleet(t, 1), t.Context()
-	web, payer := f.device("web"), f.agent("worker", 100)
+	web, payer := f.device("web"), f.worker(100)
 	leader, _ := f.leader()
 	before := leader.state.Position().Seq
 	ask := web.ask(payer, "1", 10)
@@ -37,7 +37,7 @@ func TestAPaidCallIsTwoAppendsAndPaysOnce(t *testing.T) {
 
 func TestFundsAndTheDailyCapSpanDevices(t *testing.T) {
 	f, ctx := newFleet(t, 1), t.Context()
-	web, db, payer := f.device("web"), f.device("db"), f.agent("worker", 30)
+	web, db, payer := f.device("web"), f.device("db"), f.worker(30)
 	onWeb := web.ask(payer, "1", 20)
 	web.hold(onWeb, "")
 	_, refusal, _ := db.Hold(ctx, db.ask(payer, "1", 20))
@@ -55,7 +55,7 @@ func TestFundsAndTheDailyCapSpanDevices(t *testing.T) {
 
 func TestADeviceTakesOnlyWhatItsVoucherAllows(t *testing.T) {
 	f, ctx := newFleet(t, 1), t.Context()
-	web, db, payer := f.device("web"), f.device("db"), f.agent("worker", 100)
+	web, db, payer := f.device("web"), f.device("db"), f.worker(100)
 	ask := web.ask(payer, "1", 10)
 	db.hold(ask, events.CodeVoucher)
 	raised, dear, endless := ask, ask, ask
@@ -77,7 +77,7 @@ func TestADeviceTakesOnlyWhatItsVoucherAllows(t *testing.T) {
 
 func TestHoldsThatNobodySettlesAreReleased(t *testing.T) {
 	f := newFleet(t, 1)
-	web, payer := f.device("web"), f.agent("worker", 100)
+	web, payer := f.device("web"), f.worker(100)
 	kept, orphan, voided, late := web.ask(payer, "kept", 1), web.ask(payer, "orphan", 2), web.ask(payer, "voided", 4), web.ask(payer, "late", 8)
 	late.Deadline = events.Now().Add(2*time.Second - events.HoldGrace)
 	for _, ask := range []fleet.Hold{late, kept, orphan, voided} {
@@ -98,7 +98,7 @@ func TestHoldsThatNobodySettlesAreReleased(t *testing.T) {
 
 func TestRotationKeepsTheBalanceAndEndsTheOldKeysCredit(t *testing.T) {
 	f := newFleet(t, 1)
-	web, old := f.device("web"), f.agent("worker", 100)
+	web, old := f.device("web"), f.worker(100)
 	running := web.ask(old, "1", 10)
 	web.hold(running, "")
 	renewed := f.enrol(identity.Agent, "worker")
@@ -112,7 +112,7 @@ func TestRotationKeepsTheBalanceAndEndsTheOldKeysCredit(t *testing.T) {
 
 func TestATransferCountsOnce(t *testing.T) {
 	f, ctx := newFleet(t, 1), t.Context()
-	web, payer := f.device("web"), f.agent("worker", 10)
+	web, payer := f.device("web"), f.worker(10)
 	invoice := events.Transfer{Agent: "worker", Cents: 5, Ref: "invoice 1"}
 	equal(t, get(f.owner.Topup(ctx, invoice))(t).Repeated, false)
 	equal(t, get(f.owner.Topup(ctx, invoice))(t).Repeated, true)

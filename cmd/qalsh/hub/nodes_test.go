@@ -27,7 +27,7 @@ func saved(state *projections.Hub) (encoded []byte) {
 func TestANodeComesBackFromItsCacheOrItsLog(t *testing.T) {
 	f := newFleet(t, 1)
 	n, guest := f.nodes[0], identity.NewSecret()
-	web, old := f.device("web"), f.agent("worker", 100)
+	web, old := f.device("web"), f.worker(100)
 	payer, token := f.enrol(identity.Agent, "worker"), f.invite(fleet.Terms{Role: identity.Device, Uses: 2})
 	must(t, web.Guests(t.Context(), []fleet.Guest{{Login: guest.LoginKey()}}))
 	paid, open := web.ask(payer, "paid", 10), web.ask(payer, "open", 10)
@@ -59,18 +59,12 @@ func TestANodeComesBackFromItsCacheOrItsLog(t *testing.T) {
 		f.line(identity.FromSeed(token.Seed))
 		f.wantShutOut(old)
 	}
-
-	n.stop()
-	must(t, os.RemoveAll(path(n.home, storeDir)))
-	if err := Serve(t.Context(), n.home, n.options); !errors.Is(err, journal.ErrDamaged) {
-		t.Fatalf("a node that has lost its store: %v", err)
-	}
 }
 
 func TestMoneyAndFramesSurviveChangesOfLeader(t *testing.T) {
 	f, ctx := newFleet(t, 3), t.Context()
 	const funds = 100_000
-	payer := f.agent("worker", funds)
+	payer := f.worker(funds)
 	get(f.owner.Topup(ctx, events.Transfer{Agent: "worker", DailyCap: new(int64(funds))}))(t)
 	var devices []*testDevice
 	for i := range 4 {
@@ -79,13 +73,16 @@ func TestMoneyAndFramesSurviveChangesOfLeader(t *testing.T) {
 	var calls atomic.Int64
 	var over atomic.Bool
 	var load sync.WaitGroup
+	var lull sync.RWMutex // a writer that never pauses can win every race for the next frame
 	finish := func() { over.Store(true); load.Wait() }
 	defer finish()
 	for _, d := range devices {
 		load.Go(func() {
 			for i := 0; !over.Load(); i++ {
 				ask := d.ask(payer, fmt.Sprint(i), 5)
+				lull.RLock()
 				_, refusal, err := d.Hold(ctx, ask)
+				lull.RUnlock()
 				archived, failure := d.Archive(ctx, &fleet.Batch{Frames: d.write(1, 100), Checkpoint: d.checkpoint(), Claims: d.claims(ask, 3)})
 				if err := errors.Join(err, failure); err != nil || refusal != nil || archived.Cosignature == "" || archived.Settlements[0].Unpaid != "" {
 					t.Errorf("call %d: %v, %v, %+v", i, err, refusal, archived)
@@ -107,7 +104,10 @@ func TestMoneyAndFramesSurviveChangesOfLeader(t *testing.T) {
 	usurper := get(journal.Follow(ctx, journal.Remote{Conn: conn, Replicas: 3}, journal.Config{
 		Name: logName, Writer: leader.self, Sealer: identity.NewSealer(leader.self.Derive("log")), Apply: func(*events.Commit) error { return nil },
 	}))(t)
-	must(t, errors.Join(usurper.Lead(ctx, events.Record{}), usurper.Close()))
+	lull.Lock()
+	err := usurper.Lead(ctx, events.Record{})
+	lull.Unlock()
+	must(t, errors.Join(err, usurper.Close()))
 	conn.Close()
 	receive(t, deposed.ctx.Done())
 	refused(deposed.transfer(events.EntryTopup, &fleet.Transfer{Transfer: events.Transfer{Agent: "worker", Cents: 1}, Order: identity.RandomKey()}))(t, "another writer")

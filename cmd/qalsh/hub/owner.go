@@ -103,6 +103,23 @@ func Own(home identity.Home, text string) (*fleet.Hub, error) {
 	return &token.Hub, pinForOwner(home, &token.Hub)
 }
 
+// Remove takes a device out of the fleet that this home owns.
+func Remove(ctx context.Context, home identity.Home, device string) error {
+	if err := identity.CheckName(identity.Device, device); err != nil {
+		return err
+	}
+	owner, hub, err := fleet.LoadOwner(home)
+	if err != nil {
+		return err
+	}
+	link, err := hublink.Dial(ctx, hub, owner)
+	if err != nil {
+		return err
+	}
+	defer link.Close()
+	return link.Remove(ctx, device)
+}
+
 // Status asks the hub's leader, as this home's node or else as its owner.
 func Status(ctx context.Context, home identity.Home) (*fleet.Status, error) {
 	self, hub, err := statusCaller(home)
@@ -110,7 +127,7 @@ func Status(ctx context.Context, home identity.Home) (*fleet.Status, error) {
 		return nil, err
 	}
 	link, err := hublink.Dial(ctx, hub, self)
-	if errors.Is(err, relay.ErrUnreachable) {
+	if errors.Is(err, relay.ErrUnreachable) && !errors.Is(err, relay.ErrCertificate) {
 		return nil, fmt.Errorf("%w: check that `qalsh hub serve` is running", err)
 	}
 	if err != nil {

@@ -129,8 +129,9 @@ func (f *testFleet) enrol(role identity.Role, name string, labels ...string) *id
 	return self
 }
 
-func (f *testFleet) agent(name string, cents int64) *identity.Secret {
+func (f *testFleet) worker(cents int64) *identity.Secret {
 	f.t.Helper()
+	const name = "worker"
 	self := f.enrol(identity.Agent, name)
 	get(f.owner.Topup(f.t.Context(), events.Transfer{Agent: name, Cents: cents}))(f.t)
 	return self
