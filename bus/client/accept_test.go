@@ -13,7 +13,7 @@ import (
 
 func unpaired(t *testing.T) *world {
 	t.Parallel()
-	return &world{t: t, home: newHome(t), scripted: newScripted(t, "devbox")}
+	return &world{t: t, home: newHome(t), scripted: newScripted(t)}
 }
 
 func TestAcceptPairsOnce(t *testing.T) {
@@ -22,7 +22,7 @@ func TestAcceptPairsOnce(t *testing.T) {
 	_, err := c.Exec(ctx, "devbox", "true")
 	wantError(t, err, identity.ErrNotPinned, "qalsh accept")
 
-	invite := w.invite("worker")
+	invite := w.invite()
 	equal(t, "pinned", must(c.Accept(ctx, invite.Token(), false)).Keys, w.secret.Public())
 	id := do(t, c, argv("true"), events.Exited).ID
 	_, err = c.Accept(ctx, invite.Token(), false)
@@ -43,7 +43,7 @@ func TestAcceptSaysWhatIsWrongWithAnInvite(t *testing.T) {
 		"is not HOST:PORT":      func(i *identity.Invite) { i.Address = "\x1b[2J:1" },
 		"does not have the key": func(i *identity.Invite) { i.Keys = identity.NewSecret().Public() },
 	} {
-		invite := w.invite("worker")
+		invite := w.invite()
 		change(&invite)
 		c := w.open()
 		_, err := c.Accept(t.Context(), invite.Token(), false)
@@ -62,7 +62,7 @@ func TestAcceptSurvivesALostAnswer(t *testing.T) {
 		return call.Pair != nil
 	}})
 	c := w.open()
-	must(c.Accept(t.Context(), w.invite("worker").Token(), false))
+	must(c.Accept(t.Context(), w.invite().Token(), false))
 	do(t, c, argv("true"), events.Exited)
 }
 
@@ -72,16 +72,16 @@ func TestAChangedKeyOrARestoredLogNeedsReplace(t *testing.T) {
 	do(t, c, argv("one"), events.Exited)
 	do(t, c, argv("two"), events.Exited)
 	w.resetLog()
-	must(c.Accept(ctx, w.invite("worker").Token(), false))
+	must(c.Accept(ctx, w.invite().Token(), false))
 	_, err := c.Do(ctx, argv("three"))
 	wantError(t, err, ErrDiverged, "")
-	must(c.Accept(ctx, w.invite("worker").Token(), true))
+	must(c.Accept(ctx, w.invite().Token(), true))
 	do(t, c, argv("four"), events.Exited)
 	_, err = c.VerifyReceipts()
 	wantError(t, err, ErrDiverged, "contradicts") // the receipts remain the evidence
 
-	rebuilt := newScripted(t, "devbox")
-	token := rebuilt.invite("worker").Token()
+	rebuilt := newScripted(t)
+	token := rebuilt.invite().Token()
 	_, err = c.Accept(ctx, token, false)
 	wantError(t, err, ErrKeyChanged, "--replace")
 	must(w.open().Accept(ctx, token, true))

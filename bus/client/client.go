@@ -113,9 +113,6 @@ func (c *Client) Close() error {
 // Agent is the agent's name in its own home.
 func (c *Client) Agent() string { return c.agent }
 
-// Keys are the agent's public keys.
-func (c *Client) Keys() identity.Public { return c.secret.Public() }
-
 // Settings are the agent's settings as Open read them. Do not change them.
 func (c *Client) Settings() *Settings { return c.settings }
 

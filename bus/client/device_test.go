@@ -76,8 +76,8 @@ func check(t testing.TB, err error) {
 	}
 }
 
-func newScripted(t testing.TB, name string) *scripted {
-	d := &scripted{t: t, name: name, secret: identity.NewSecret(), admitted: map[identity.Key]bool{}, requests: map[string]*running{}}
+func newScripted(t testing.TB) *scripted {
+	d := &scripted{t: t, name: "devbox", secret: identity.NewSecret(), admitted: map[identity.Key]bool{}, requests: map[string]*running{}}
 	d.resetLog()
 	d.serve("127.0.0.1:0", "")
 	return d
@@ -128,8 +128,8 @@ func (d *scripted) admit(login identity.Key, admitted bool) {
 	d.admitted[login] = admitted
 }
 
-func (d *scripted) invite(agent string) identity.Invite {
-	invite := identity.Invite{Device: d.name, Keys: d.secret.Public(), Address: d.server.Addr(), Agent: agent,
+func (d *scripted) invite() identity.Invite {
+	invite := identity.Invite{Device: d.name, Keys: d.secret.Public(), Address: d.server.Addr(), Agent: "worker",
 		Expires: time.Now().Add(time.Hour).Unix(), Seed: identity.RandomKey()}
 	d.admit(identity.FromSeed(invite.Seed).LoginKey(), true)
 	return invite
@@ -358,7 +358,7 @@ func newWorld(t *testing.T) *world {
 }
 
 func buildWorld(t testing.TB) *world {
-	w := &world{t: t, home: newHome(t), scripted: newScripted(t, "devbox")}
+	w := &world{t: t, home: newHome(t), scripted: newScripted(t)}
 	w.admit(identity.FromSeed(workerKey).LoginKey(), true)
 	w.pinAt(w.server.Addr())
 	return w

@@ -12,9 +12,9 @@ const (
 	// reconnectWindow is how long a device may be unreachable or busy before a call fails.
 	reconnectWindow = 15 * time.Second
 	// steadyLink is how long a conversation must carry a call to count as the end of an outage.
-	steadyLink    = time.Second
-	retryPauseMin = 10 * time.Millisecond
-	retryPauseMax = 500 * time.Millisecond
+	steadyLink        = time.Second
+	firstRetryPause   = 10 * time.Millisecond
+	longestRetryPause = 500 * time.Millisecond
 
 	// silenceGrace is how long a device has to show a sign of life once a call's time is up.
 	silenceGrace = 750 * time.Millisecond
@@ -48,7 +48,7 @@ func after(timeout time.Duration) time.Time {
 func (l *link) run(ctx context.Context, e *errand) error {
 	var outage time.Time
 	reached := e.doubt
-	for pause := retryPauseMin; ; pause = min(2*pause, retryPauseMax) {
+	for pause := firstRetryPause; ; pause = min(2*pause, longestRetryPause) {
 		limit := e.deadline
 		if !limit.IsZero() {
 			limit = limit.Add(silenceGrace)
@@ -57,7 +57,7 @@ func (l *link) run(ctx context.Context, e *errand) error {
 		if err == nil {
 			began := time.Now()
 			if err = e.attempt(ctx, c); time.Since(began) > steadyLink {
-				outage, pause = time.Time{}, retryPauseMin
+				outage, pause = time.Time{}, firstRetryPause
 			}
 		}
 		if reached = reached || c != nil; !e.worthRetrying(err, c != nil, reached) {

@@ -41,7 +41,7 @@ func TestADeviceThatIsDownRevokedOrSwapped(t *testing.T) {
 		t.Errorf("it took %s", took)
 	}
 
-	w.pinAt(newScripted(t, "devbox").server.Addr())
+	w.pinAt(newScripted(t).server.Addr())
 	_, err = w.open().Do(t.Context(), argv("true"))
 	wantFailure(t, err, ErrKeyChanged, false)
 }

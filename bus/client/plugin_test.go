@@ -45,12 +45,12 @@ func TestTheDocumentedPlugin(t *testing.T) {
 
 func TestAPluginThatMisbehavesRefusesAndIsRestarted(t *testing.T) {
 	for says, misbehave := range map[string]string{
-		"exited":           "exit",
-		"in time":          "sleep 600",
-		"not one JSON":     "echo yes",
-		"fields of an":     `echo "{\"seq\":$seq,\"refuze\":\"no\"}"`,
-		"one JSON object":  `echo "{\"seq\":$seq} {}"`,
-		"repeat the seq":   "echo {}",
+		"exited":            "exit",
+		"in time":           "sleep 600",
+		"not one JSON":      "echo yes",
+		"fields of an":      `echo "{\"seq\":$seq,\"refuze\":\"no\"}"`,
+		"one JSON object":   `echo "{\"seq\":$seq} {}"`,
+		"repeat the seq":    "echo {}",
 		"seq of a question": "echo null",
 	} {
 		t.Run(says, func(t *testing.T) {

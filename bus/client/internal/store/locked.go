@@ -17,9 +17,9 @@ import (
 
 // A lock is held for microseconds, so a longer wait means that its holder is suspended.
 const (
-	lockWait     = 10 * time.Second
-	lockPauseMin = 50 * time.Microsecond
-	lockPauseMax = 5 * time.Millisecond
+	lockWait         = 10 * time.Second
+	firstLockPause   = 50 * time.Microsecond
+	longestLockPause = 5 * time.Millisecond
 )
 
 // lockedFile is a small file that is rewritten in place, by one goroutine of one process at a time.
@@ -71,7 +71,7 @@ func (f *lockedFile) rewrite(change func([]byte) ([]byte, error)) error {
 
 func lock(fd int) error {
 	start := time.Now()
-	for pause := lockPauseMin; ; pause = min(2*pause, lockPauseMax) {
+	for pause := firstLockPause; ; pause = min(2*pause, longestLockPause) {
 		if err := syscall.Flock(fd, syscall.LOCK_EX|syscall.LOCK_NB); !errors.Is(err, syscall.EWOULDBLOCK) {
 			return err
 		}
