@@ -131,11 +131,3 @@ type Decision struct {
 	ID    string `json:"req_id"`
 	Allow bool   `json:"allow"`
 }
-
-// AuditOrder reads the log. It is answered by batches of Rows, or of Events,
-// or by a Report.
-type AuditOrder struct {
-	Events bool `json:"events,omitempty"`
-	Follow bool `json:"follow,omitempty"`
-	Verify bool `json:"verify,omitempty"`
-}

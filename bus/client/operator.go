@@ -9,7 +9,6 @@ import (
 	"qalsh/bus/channel"
 	"qalsh/events"
 	"qalsh/events/identity"
-	"qalsh/events/receipt"
 )
 
 // Operator gives an operator's orders to one device. It is safe for concurrent use.
@@ -163,21 +162,6 @@ func (o *Operator) stream(ctx context.Context, order events.Order, each func(*re
 			return each(r)
 		},
 	})
-}
-
-// Verify has the device check its whole log, and returns what it found in order.
-func (o *Operator) Verify(ctx context.Context) (*events.Report, error) {
-	r, err := o.link.ask(ctx, &events.Call{Order: &events.Order{Audit: &events.AuditOrder{Verify: true}}}, 0)
-	if err != nil {
-		return nil, err
-	}
-	if r.Report == nil {
-		return nil, o.link.unexpected()
-	}
-	if _, err := receipt.OpenCheckpoint(r.Report.Checkpoint, o.link.key()); err != nil {
-		return nil, o.link.untrusted("%v", err)
-	}
-	return r.Report, nil
 }
 
 // Stop tells the daemon to exit. It does not wait for that.

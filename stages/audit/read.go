@@ -1,5 +1,3 @@
-// Package audit reads a device's whole log back through JetStream: as
-// requests, as events, or to verify it.
 package audit
 
 import (
@@ -7,7 +5,6 @@ import (
 	"fmt"
 	"strings"
 
-	"qalsh/bus/journal"
 	"qalsh/events"
 	"qalsh/events/text"
 	"qalsh/projections"
@@ -19,20 +16,13 @@ const (
 	batchBytes = 256 << 10
 )
 
-// Log is a device's journal, and the state that it has been folded into.
-type Log struct {
-	Device  string
-	Journal *journal.Journal
-	State   *projections.State
-}
-
 // Rows gives send every ended request, in the order of the tree.
 func (l Log) Rows(ctx context.Context, follow bool, send func([]events.Row) error) error {
 	return inBatches(ctx, l, follow, send, func(_ *events.Commit, _ *events.Record, request *projections.Request) ([]events.Row, int) {
 		if request == nil || request.Leaf == nil {
 			return nil, 0
 		}
-		row := events.Row{Transcript: *request.Transcript(), Index: request.Index, TreeSize: l.State.Tree.Head().Size, Paid: request.Paid()}
+		row := events.Row{Transcript: *request.Transcript(), Index: request.Index, TreeSize: l.treeSize(request), Paid: request.Paid()}
 		return []events.Row{row}, request.Shown().Weight() + len(request.Output.Stdout) + len(request.Output.Stderr)
 	})
 }
@@ -69,7 +59,7 @@ func inBatches[T any](
 		batch, size = nil, 0
 		return send(full)
 	}
-	err := l.Journal.Replay(ctx, events.Position{}, follow, func(commit *events.Commit) error {
+	err := l.Commits(ctx, follow, func(commit *events.Commit) error {
 		for i := range commit.Records {
 			request, err := execlog.Apply(&commit.Records[i])
 			if err != nil {
@@ -83,7 +73,7 @@ func inBatches[T any](
 				}
 			}
 		}
-		if commit.Last.Seq >= l.State.Position().Seq {
+		if follow && (l.State == nil || commit.Last.Seq >= l.State.Position().Seq) {
 			return flush()
 		}
 		return nil

@@ -26,17 +26,21 @@ type verifier struct {
 
 // Verify checks every frame, signature, transcript and payment, and that the
 // tree which callers are shown is the log's. An error names the first bad entry.
-func (l Log) Verify(ctx context.Context, self *identity.Secret) (*events.Report, error) {
-	v := &verifier{Log: l, device: self.SignKey(), balances: balances.New(), report: events.Report{Device: l.Device}}
-	if err := l.Journal.Replay(ctx, events.Position{}, false, v.commit); err != nil {
+func (l Log) Verify(ctx context.Context) (*events.Report, error) {
+	v := &verifier{Log: l, device: l.Key, balances: balances.New(), report: events.Report{Device: l.Device}}
+	if err := l.Commits(ctx, false, v.commit); err != nil {
 		return nil, err
 	}
 	rebuilt := v.tree.Head()
+	if l.State == nil {
+		v.report.Open, v.report.Checkpoint = int64(v.execlog.Open()), l.Checkpoint
+		return &v.report, nil
+	}
 	served, err := l.State.Tree.At(rebuilt.Size)
 	if err != nil || served != rebuilt {
 		return nil, fmt.Errorf("the tree that receipts come from is not the log's at size %d: stop the daemon and delete the device's cache folder", rebuilt.Size)
 	}
-	v.report.Open, v.report.Checkpoint = int64(v.execlog.Open()), receipt.SignCheckpoint(self, rebuilt)
+	v.report.Open, v.report.Checkpoint = int64(v.execlog.Open()), receipt.SignCheckpoint(l.Secret, rebuilt)
 	return &v.report, nil
 }
 
@@ -104,7 +108,7 @@ func (v *verifier) admission(request *projections.Request, stray bool) error {
 	if request.Started && (stray || request.Ruling == nil || !request.Held || request.Parking != nil && request.Approval == nil) {
 		return errors.New("it started without passing every stage")
 	}
-	if stray {
+	if stray || v.State == nil {
 		return nil
 	}
 	// The index holds one leaf for each id, so a second run of an id cannot match it.

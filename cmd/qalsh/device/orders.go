@@ -6,7 +6,6 @@ import (
 
 	"qalsh/events"
 	"qalsh/events/identity"
-	"qalsh/stages/audit"
 )
 
 // farewell is how long a revoked agent's connection stays up, for the receipts
@@ -32,7 +31,7 @@ func (x *exchange) order(order *events.Order) (reply *events.Reply, err error) {
 	case order.Decide != nil:
 		err = x.pipeline.Decide(x.caller, order.Decide.ID, order.Decide.Allow)
 	case order.Audit != nil:
-		reply.Report, err = x.audit(order.Audit)
+		err = x.audit(order.Audit)
 	case order.Frames:
 		reply.Frames, err = x.frames()
 	case order.Archive:
@@ -88,25 +87,4 @@ func (x *exchange) revoke(name string) error {
 		}
 	})
 	return nil
-}
-
-func (x *exchange) audit(order *events.AuditOrder) (*events.Report, error) {
-	if order.Follow && x.runner == nil {
-		return nil, invalid("%s is not being served, so there is nothing to follow: start it with `qalsh device-serve %s`", x.name, x.name)
-	}
-	if err := x.pipeline.RecordFloods(); err != nil {
-		x.log.Warn("cannot record a flood", "error", err)
-	}
-	log := audit.Log{Device: x.name, Journal: x.journal, State: x.state}
-	switch {
-	case order.Verify:
-		report, err := log.Verify(x.ctx, x.self)
-		if err != nil && x.ctx.Err() == nil {
-			return nil, invalid("the log of %s fails verification: %v", x.name, err)
-		}
-		return report, err
-	case order.Events:
-		return nil, log.Events(x.ctx, order.Follow, func(rows []events.EventRow) error { return x.paced(&events.Reply{Events: rows}) })
-	}
-	return nil, log.Rows(x.ctx, order.Follow, func(rows []events.Row) error { return x.paced(&events.Reply{Rows: rows}) })
 }
