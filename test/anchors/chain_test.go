@@ -75,12 +75,11 @@ func (c *chain) pooled(nonce int, not string) (hash string) {
 }
 
 // spendNonce sends a transaction from the account, as a wallet that shares it would.
-func (c *chain) spendNonce(nonce int) (hash string) {
+func (c *chain) spendNonce(nonce int) {
 	c.Call(nil, "anvil_impersonateAccount", c.account)
-	c.Call(&hash, "eth_sendTransaction", map[string]string{
+	c.Call(nil, "eth_sendTransaction", map[string]string{
 		"from": c.account, "to": c.account, "nonce": fmt.Sprintf("0x%x", nonce), "maxFeePerGas": "0x174876e800", "maxPriorityFeePerGas": "0x174876e800",
 	})
-	return hash
 }
 
 func TestChainCarriesTheCheckpointsHash(t *testing.T) {
