@@ -22,7 +22,7 @@ const (
 
 // paid asks the state about a claim on the hub, since its settlement comes later in the log.
 func (l Log) paid(ctx context.Context, request *projections.Request, ended events.Time) bool {
-	if !request.AtHub || request.Outcome.Cost == 0 {
+	if !request.AtHub || request.Outcome.Cost == 0 || l.State == nil {
 		return request.Paid()
 	}
 	ctx, cancel := context.WithTimeout(ctx, min(settleWait, time.Until(ended.Add(settleWait).Std())))
