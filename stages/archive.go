@@ -113,9 +113,12 @@ func (u *uplink) send(ctx context.Context, batch *fleet.Batch) (*fleet.Archived,
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	watch := time.AfterFunc(hubGrace, func() {
-		for u.until(ctx, func() bool { return !u.joined }) == nil && u.awaitJoined(ctx) == nil {
+		for u.until(ctx, func() bool { return !u.joined }) == nil {
+			if u.awaitJoined(ctx) != nil {
+				cancel(errNoHub)
+				return
+			}
 		}
-		cancel(errNoHub)
 	})
 	defer watch.Stop()
 	archived, err := u.link.Archive(ctx, batch)

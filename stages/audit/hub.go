@@ -1,7 +1,6 @@
 package audit
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -13,27 +12,6 @@ import (
 	"qalsh/events/identity"
 	"qalsh/projections"
 )
-
-const (
-	// settleWait is how long after its run a row waits for the hub's answer to its claim.
-	settleWait = 2 * time.Second
-	settlePoll = 5 * time.Millisecond
-)
-
-// paid asks the state about a claim on the hub, since its settlement comes later in the log.
-func (l Log) paid(ctx context.Context, request *projections.Request, ended events.Time) bool {
-	if !request.AtHub || request.Outcome.Cost == 0 || l.State == nil {
-		return request.Paid()
-	}
-	ctx, cancel := context.WithTimeout(ctx, min(settleWait, time.Until(ended.Add(settleWait).Std())))
-	defer cancel()
-	for {
-		if settled, paid, _ := l.State.PaidAtHub(request.Ref); settled || ctx.Err() != nil {
-			return paid
-		}
-		time.Sleep(settlePoll)
-	}
-}
 
 // fleetLog is what verifying the log of a device in a fleet keeps besides.
 type fleetLog struct {

@@ -18,13 +18,20 @@ const (
 
 // Rows gives send every ended request, in the order of the tree.
 func (l Log) Rows(ctx context.Context, follow bool, send func([]events.Row) error) error {
-	return inBatches(ctx, l, follow, send, func(_ *events.Commit, record *events.Record, request *projections.Request) ([]events.Row, int) {
+	var waiting awaitingHub
+	err := inBatches(ctx, l, follow, send, func(_ *events.Commit, record *events.Record, request *projections.Request) ([]events.Row, int) {
 		if request == nil || request.Leaf == nil {
-			return nil, 0
+			return waiting.settle(record)
 		}
-		row := events.Row{Transcript: *request.Transcript(), Index: request.Index, TreeSize: l.treeSize(request), Paid: l.paid(ctx, request, record.Events[len(record.Events)-1].At)}
-		return []events.Row{row}, request.Shown().Weight() + len(request.Output.Stdout) + len(request.Output.Stderr)
+		row := events.Row{Transcript: *request.Transcript(), Index: request.Index, TreeSize: l.treeSize(request)}
+		var known bool
+		row.Paid, known = l.paid(ctx, request, record)
+		return waiting.add(row, request.Shown().Weight()+len(request.Output.Stdout)+len(request.Output.Stderr), known)
 	})
+	if err != nil {
+		return err
+	}
+	return waiting.flush(send)
 }
 
 // Events gives send every event, without the values that only the sealed log may hold.

@@ -22,6 +22,7 @@ import (
 	"qalsh/events/fleet"
 	"qalsh/events/identity"
 	"qalsh/events/receipt"
+	"qalsh/stages/audit"
 )
 
 func TestAPaidCallIsHeldArchivedAndSettledAtTheHub(t *testing.T) {
@@ -93,21 +94,32 @@ func TestTheOwnerOperatesAndReadsTheArchive(t *testing.T) {
 	w.wantError(err, "not an operator")
 
 	w.check(w.device.Stop())
-	var logged []events.Kind
+	var (
+		logged []events.Kind
+		rows   []events.Row
+	)
 	w.check(w.fleet.AsOwner(func(ctx context.Context, link *hublink.Link, _ *fleet.Hub) error {
 		listed, err := link.Directory(ctx, fleet.All, false)
 		w.check(err)
 		sealer, err := fleet.UnwrapLogKey(key, owner.keys.Sign, listed[0].LogKey)
 		w.check(err)
-		return journal.Decode(link.ReadArchive(ctx, owner.keys.Sign, 0), fleet.DeviceLog, owner.keys.Sign, sealer, func(commit *events.Commit) error {
-			for _, record := range commit.Records {
-				for _, e := range record.Events {
+		archive := audit.Source{Device: "web", Key: owner.keys.Sign, Commits: func(ctx context.Context, _ bool, each func(*events.Commit) error) error {
+			return journal.Decode(link.ReadArchive(ctx, owner.keys.Sign, 0), fleet.DeviceLog, owner.keys.Sign, sealer, each)
+		}}
+		for _, order := range []events.AuditOrder{{}, {Events: true}} {
+			w.check(archive.Answer(ctx, &order, func(reply *events.Reply) error {
+				rows = append(rows, reply.Rows...)
+				for _, e := range reply.Events {
 					logged = append(logged, e.Kind)
 				}
-			}
-			return nil
-		})
+				return nil
+			}))
+		}
+		return nil
 	}))
+	if len(rows) != 1 || !rows[0].Paid {
+		t.Errorf("the archive's rows are %+v", rows)
+	}
 	for _, kind := range []events.Kind{events.Noticed, events.Approved, events.Claimed, events.Settled, events.Covered} {
 		if !slices.Contains(logged, kind) {
 			t.Errorf("the archive of a stopped device lacks %s: %v", kind, logged)

@@ -88,7 +88,9 @@ func newHub(t *testing.T) *world {
 	return w
 }
 
-func (s *site) policy(more string) string { return fmt.Sprintf("workdir: %q\n%s%s", s.work, menu, more) }
+func (s *site) policy(more string) string {
+	return fmt.Sprintf("workdir: %q\n%s%s", s.work, menu, more)
+}
 
 // stopAndVerify ends every test: whatever was done to the device, its log must verify.
 func (s *site) stopAndVerify() {
@@ -158,18 +160,6 @@ func (s *site) paid() map[string]bool {
 		paid[row.ID] = row.Paid
 	}
 	return paid
-}
-
-func (s *site) awaitJob(agent *wire, id string, status events.Status) {
-	s.Helper()
-	s.eventually(id+" is "+string(status), func() bool {
-		for _, job := range agent.call(events.Call{Job: &events.JobCall{Verb: events.JobList}}).Jobs {
-			if job.ID == id && job.Status == status {
-				return true
-			}
-		}
-		return false
-	})
 }
 
 func (s *site) awaitLog(text string) {

@@ -60,7 +60,7 @@ func (p place) holdsSoundly(ctx context.Context, self *identity.Secret, seq uint
 	if err != nil {
 		return false
 	}
-	defer d.close() //nolint:errcheck // nothing was written
+	defer d.close()
 	if d.openLog(ctx) != nil || d.journal.Replay(ctx, events.Position{}, false, func(*events.Commit) error { return nil }) != nil {
 		return false
 	}
