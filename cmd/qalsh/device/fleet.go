@@ -53,6 +53,7 @@ func (d *daemon) withWayBack(err error) error {
 // dialHub returns at once, whether or not the hub is up.
 func (d *daemon) dialHub(ctx context.Context) (err error) {
 	if d.fleet != nil && d.runner != nil {
+		d.log.Info("dialling the hub", "device", d.name)
 		d.fleet.Conn, err = relay.Connect(ctx, d.fleet.Hub.Relay, d.self, relay.Options{Forever: true, Log: d.log})
 	}
 	return err
@@ -77,7 +78,6 @@ func (r *relayed) close() {
 
 // serveFleet is wait for a device in a fleet. It also ends if the log is not the archived one.
 func (d *daemon) serveFleet(ctx context.Context) error {
-	d.log.Info("dialling the hub", "device", d.name)
 	// The listener outlasts ctx, so that the results of what is stopped get out.
 	listening, stop := context.WithCancel(context.Background())
 	d.relayed = &relayed{stop: stop, stopped: make(chan struct{})}
