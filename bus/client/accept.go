@@ -23,7 +23,7 @@ func (c *Client) Accept(ctx context.Context, token string, replace bool) (*ident
 	if err != nil {
 		return nil, err
 	}
-	pin := &identity.Pin{Device: invite.Device, Keys: invite.Keys, Address: invite.Address, Agent: invite.Agent, Operator: invite.Operator}
+	pin := &identity.Pin{Device: invite.Device, Keys: invite.Keys, Address: invite.Address, Agent: invite.Agent, Operator: invite.Operator, Via: invite.Via}
 	earlier, err := c.home.Pin(c.agent, pin.Device)
 	switch {
 	case replace, errors.Is(err, identity.ErrNotPinned):
@@ -65,6 +65,9 @@ func readInvite(token string) (*identity.Invite, error) {
 	if expires := time.Unix(invite.Expires, 0); time.Now().After(expires) {
 		return nil, fmt.Errorf("this invite expired at %s: ask the owner of %s for a new one", expires.UTC().Format(time.RFC3339), invite.Device)
 	}
+	if invite.Via != nil {
+		return invite, checkVia(invite)
+	}
 	if invite.Address != identity.SocketAddress {
 		if _, _, err := net.SplitHostPort(invite.Address); err != nil || text.Visible(invite.Address) != invite.Address {
 			return nil, fmt.Errorf("this invite's address, %s, is not HOST:PORT: ask the owner of %s for a new one", text.Quote(invite.Address), invite.Device)
@@ -74,8 +77,8 @@ func readInvite(token string) (*identity.Invite, error) {
 }
 
 func (c *Client) pair(ctx context.Context, pin *identity.Pin, invite *identity.Invite) error {
-	l := c.newLink(pin, identity.FromSeed(invite.Seed))
-	defer l.hangUp()
+	l, hangUp := c.trialLink(pin, identity.FromSeed(invite.Seed))
+	defer hangUp()
 	r, err := l.ask(ctx, &events.Call{Pair: &events.Pair{Seed: invite.Seed, Keys: c.secret.Public()}}, queryTimeout)
 	if err == nil && r.Menu == nil {
 		return l.unexpected()
@@ -84,8 +87,8 @@ func (c *Client) pair(ctx context.Context, pin *identity.Pin, invite *identity.I
 }
 
 func (c *Client) alreadyPaired(ctx context.Context, pin *identity.Pin) bool {
-	l := c.newLink(pin, c.secret)
-	defer l.hangUp()
+	l, hangUp := c.trialLink(pin, c.secret)
+	defer hangUp()
 	menu, err := l.menu(ctx, queryTimeout)
 	return err == nil && menu.Agent == pin.Agent && menu.Operator == pin.Operator
 }

@@ -50,6 +50,8 @@ type Client struct {
 	cosigners  []string
 	spending   *store.Spending
 	receipts   *store.Receipts
+	fleet      *directory // nil unless the agent has enrolled
+	formerKeys []identity.Key
 
 	quotes  quoteMemory
 	turns   turns
@@ -58,6 +60,7 @@ type Client struct {
 	mu     sync.Mutex
 	links  map[string]*link
 	former []*link // replaced by a new pin, and perhaps still in use
+	hubs   []*hubLine
 	closed bool
 }
 
@@ -79,7 +82,7 @@ func Open(options Options) (*Client, error) {
 	if c.settings, err = loadSettings(SettingsPath(home, c.agent)); err != nil {
 		return nil, err
 	}
-	if err := c.demand(options.Cosigners); err != nil {
+	if err := errors.Join(c.demand(options.Cosigners), c.loadFleet()); err != nil {
 		return nil, err
 	}
 	c.middleware, c.plugins = slices.Concat(options.Middleware, c.settings.middleware), c.settings.plugins
@@ -106,9 +109,12 @@ func (c *Client) Close() error {
 	c.mu.Unlock()
 
 	var err error
+	inParallel(len(links), hostsAtOnce, func(i int) { links[i].hangUp() })
 	for _, l := range links {
-		l.hangUp()
 		err = errors.Join(err, l.seen.Close())
+	}
+	for _, h := range c.hubs {
+		h.close()
 	}
 	for _, p := range c.plugins {
 		p.close()
@@ -181,6 +187,9 @@ func (c *Client) link(device string) (*link, error) {
 		c.former = append(c.former, known)
 	}
 	l := c.newLink(pin, c.secret)
+	if pin.Via != nil {
+		c.lineTo(pin.Via).carry(l)
+	}
 	l.pinFile, l.seen = file, store.NewCheckpoint(c.dir(), pin.Keys.Sign)
 	c.links[device] = l
 	return l, nil

@@ -22,6 +22,10 @@ var (
 	ErrKeyChanged = errors.New("the device's key differs from its pin")
 	// ErrUnreachable means that a device is down, or the link to it broke or went silent.
 	ErrUnreachable = errors.New("the device is unreachable")
+	// ErrOffline means that a device is not connected to its hub. Such an error also matches ErrUnreachable.
+	ErrOffline = errors.New("the device is offline")
+	// ErrReplaced means that a request with a chosen id was held back once, since the owner has just replaced its device.
+	ErrReplaced = errors.New("the device has been replaced")
 	// ErrNotAdmitted means that a device knows neither the agent nor the invite.
 	ErrNotAdmitted = errors.New("the device does not admit this agent")
 	// ErrUntrusted means that a device's answer failed verification.

@@ -1,13 +1,15 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
-	"sync"
 	"time"
 
 	"qalsh/events"
+	"qalsh/events/fleet"
+	"qalsh/events/identity"
 )
 
 // hostTimeout is how long Hosts waits for a silent device.
@@ -15,23 +17,28 @@ const hostTimeout = 2 * time.Second
 
 // Host is a device that the agent may reach.
 type Host struct {
-	Name    string `json:"name"`
-	ID      string `json:"id"` // its key's fingerprint
-	Address string `json:"address"`
-	Primary bool   `json:"primary"`
-	Online  bool   `json:"online"`
-	// Menu is set if it is online. Its tools are those that the agent's settings allow too.
+	Name    string   `json:"name"`
+	ID      string   `json:"id"` // its key's fingerprint
+	Address string   `json:"address"`
+	Labels  []string `json:"labels,omitempty"`
+	Primary bool     `json:"primary"`
+	Online  bool     `json:"online"`
+	// Menu is set if it is online, and was asked. Its tools are those that the agent's settings allow too.
 	Menu *events.Menu `json:"menu,omitempty"`
 	// Problem is why it is not online.
 	Problem string `json:"problem,omitempty"`
 }
 
-// Hosts asks all the agent's devices for their menus, at once.
-func (c *Client) Hosts(ctx context.Context) ([]Host, error) {
-	if err := c.checkTool(events.ToolHosts); err != nil {
+// Hosts lists all the agent's devices, as HostsOf does.
+func (c *Client) Hosts(ctx context.Context) ([]Host, error) { return c.HostsOf(ctx, fleet.All, false) }
+
+// HostsOf lists the devices that a selector chooses, and asks them for their menus, at once. The hub says
+// which of a fleet's are online: if more than FewHosts are, those are asked only with allMenus.
+func (c *Client) HostsOf(ctx context.Context, devices fleet.Selector, allMenus bool) ([]Host, error) {
+	if err := cmp.Or(c.checkTool(events.ToolHosts), devices.Check()); err != nil {
 		return nil, err
 	}
-	pins, err := c.Devices()
+	hosts, ask, err := c.survey(ctx, devices, allMenus)
 	if err != nil {
 		return nil, err
 	}
@@ -39,19 +46,16 @@ func (c *Client) Hosts(ctx context.Context) ([]Host, error) {
 	if err != nil && !errors.Is(err, ErrNoPrimary) {
 		return nil, err
 	}
-	hosts := make([]Host, len(pins))
-	var asking sync.WaitGroup
-	for i, pin := range pins {
+	inParallel(len(hosts), hostsAtOnce, func(i int) {
 		host := &hosts[i]
-		*host = Host{Name: pin.Device, ID: pin.Keys.Sign.Fingerprint(), Address: pin.Address, Primary: pin.Device == primary}
-		asking.Go(func() {
-			menu, err := c.menu(ctx, pin.Device)
-			if host.Menu, host.Online = menu, err == nil; err != nil {
-				host.Problem = err.Error()
-			}
-		})
-	}
-	asking.Wait()
+		if host.Primary = host.Name == primary; !ask[host.Name] {
+			return
+		}
+		menu, err := c.menu(ctx, host.Name)
+		if host.Menu, host.Online = menu, err == nil; err != nil {
+			host.Problem = err.Error()
+		}
+	})
 	return hosts, ctx.Err()
 }
 
@@ -82,8 +86,14 @@ func (l *link) menu(ctx context.Context, timeout time.Duration) (*events.Menu, e
 // Wallet returns the agent's balance on a device, and up to that many of its latest postings.
 func (c *Client) Wallet(ctx context.Context, device string, postings int64) (*events.Passbook, error) {
 	l, err := c.reach(device)
+	if errors.Is(err, identity.ErrNotPinned) {
+		l, _, err = c.seek(ctx, device)
+	}
 	if err != nil {
 		return nil, err
+	}
+	if c.PaysAtHub(l.pin) {
+		return c.FleetWallet(ctx, postings)
 	}
 	return l.wallet(ctx, events.Wallet{Postings: postings})
 }

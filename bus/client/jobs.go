@@ -9,7 +9,7 @@ import (
 
 // Jobs lists the agent's jobs on a device.
 func (c *Client) Jobs(ctx context.Context, device string) ([]events.Job, error) {
-	l, err := c.reach(device, events.ToolJob)
+	l, _, err := c.seek(ctx, device, events.ToolJob)
 	if err != nil {
 		return nil, err
 	}

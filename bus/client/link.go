@@ -26,6 +26,7 @@ type link struct {
 	pinFile fs.FileInfo
 	config  channel.DialConfig
 	wake    func(ctx context.Context, device string) error
+	hub     *hubLine          // nil unless the device is behind one
 	seen    *store.Checkpoint // nil on a link that makes no requests
 	// reconnectFor is how long a call that has been sent waits for the device to come back.
 	reconnectFor time.Duration
@@ -106,7 +107,7 @@ func (l *link) dial(caller context.Context, limit time.Duration) (*conversation,
 	config := l.config
 	config.Receive = c.receive
 	var err error
-	if c.channel, err = channel.Dial(ctx, config); err != nil {
+	if c.channel, err = l.open(ctx, config); err != nil {
 		return nil, l.dialError(caller, err)
 	}
 	l.mu.Lock()
@@ -124,6 +125,8 @@ func (l *link) dialError(caller context.Context, err error) error {
 	switch {
 	case caller.Err() != nil:
 		return caller.Err()
+	case l.hub != nil:
+		return l.relayError(err)
 	case errors.Is(err, channel.ErrKeyMismatch):
 		return explain(errors.Join(ErrKeyChanged, err), "the key of %s differs from its pin (%s): another machine answers at %s, or the device was set up anew. "+
 			"If its owner confirms that it was, pair again with a new invite and `qalsh accept --replace`", device, l.key().Fingerprint(), l.address())

@@ -13,7 +13,7 @@ import (
 // Quote asks for an action's verdict and price, and runs nothing. The offer's
 // signature has been verified. A refusal is a *RefusedError.
 func (c *Client) Quote(ctx context.Context, device string, action events.Action) (*events.Offer, error) {
-	l, err := c.reach(device, action.Tool())
+	l, _, err := c.seek(ctx, device, action.Tool())
 	if err != nil {
 		return nil, err
 	}

@@ -160,8 +160,11 @@ func (c *Client) parseReceipt(line []byte) (*Receipt, error) {
 	if err != nil {
 		return nil, err
 	}
-	if header := &parsed.Transcript.Request.Body; header.Caller != c.secret.SignKey() || header.Device != device {
+	if header := &parsed.Transcript.Request.Body; !c.signedAs(header.Caller) || header.Device != device {
 		return nil, fmt.Errorf("it is not a receipt for a request that agent %s made of its signer", c.agent)
+	}
+	if l, err := c.link(result.Device); err == nil && l.key() == device {
+		l.expectWitness(result)
 	}
 	receipt.Trust(result.Anchor, c.cosigners...)
 	return &Receipt{Receipt: *parsed, DeviceKey: device, Result: result}, nil

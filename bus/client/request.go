@@ -104,9 +104,12 @@ func (c *Client) passLayers(ctx context.Context, t *task) (*events.Result, error
 	if err := t.check(); err != nil {
 		return nil, err
 	}
-	l, err := c.reach(t.Device, t.Action.Tool())
+	l, replaced, err := c.seek(ctx, t.Device, t.Action.Tool())
 	if err != nil {
 		return nil, err
+	}
+	if replaced && !t.fresh {
+		return nil, errReplaced(t.Device, t.ID)
 	}
 	if err := t.turn.wait(ctx); err != nil {
 		return nil, err

@@ -46,6 +46,7 @@ func (c *Client) verify(ctx context.Context, l *link, r *reply, want expectation
 	}
 
 	verified := &Receipt{Receipt: *signed, DeviceKey: l.key(), Result: result}
+	l.expectWitness(result)
 	c.judgeAnchors(result)
 	verified.Result.Replayed = r.Answer.Replayed || want.header != nil && *want.header != t.Request.Body
 	if want.unstored {
@@ -63,7 +64,7 @@ func (c *Client) checkSubject(l *link, t *events.Transcript, want expectation) e
 	header := &t.Request.Body
 	ours := want.header != nil && *want.header == *header
 	switch {
-	case header.Caller != c.secret.SignKey():
+	case !c.signedAs(header.Caller):
 		return errors.New("its receipt is for another caller")
 	case header.Device != l.key() || t.DeviceName != l.pin.Device:
 		return errors.New("its receipt is for another device")

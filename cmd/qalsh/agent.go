@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"qalsh/bus/client"
+	"qalsh/events/fleet"
 	"qalsh/events/identity"
 	"qalsh/events/text"
 )
@@ -46,15 +47,16 @@ func (c *cli) acceptCommand() *cobra.Command {
 	var replace bool
 	cmd := &cobra.Command{
 		Use:   "accept TOKEN",
-		Short: "Pair with a device, using its invite",
+		Short: "Pair with a device or join a fleet, using a token",
 		Long: `Pair with the device that made a token: each side pins the other's keys. Give - to read the token from standard
-input, which keeps it out of the process list. In a home with no agent, the one that the token names is created.`,
+input, which keeps it out of the process list. In a home with no agent, the one that the token names is created.
+A token from qalsh hub invite enrols the agent in a fleet, and one from qalsh rotate gives it new keys there.`,
 		Example: `  qalsh accept --as worker qalsh1_...
   qalsh invite devbox --agent worker | ssh laptop qalsh accept -`,
 		Args: operands(1, 1),
 		RunE: c.run(func(ctx context.Context, args []string) error { return c.accept(ctx, args[0], replace) }),
 	}
-	cmd.Flags().BoolVar(&replace, "replace", false, "replace the pin of a device of that name whose keys have changed")
+	cmd.Flags().BoolVar(&replace, "replace", false, "replace the pin of a device of that name whose keys have changed; with a fleet's token, enrol with new keys and leave any other fleet")
 	return cmd
 }
 
@@ -71,6 +73,9 @@ func (c *cli) accept(ctx context.Context, token string, replace bool) error {
 	token, err := readToken(ctx, token)
 	if err != nil {
 		return err
+	}
+	if fleet.IsToken(token) {
+		return c.enrolAgent(ctx, token, replace)
 	}
 	invite, err := identity.ParseInvite(token)
 	if err != nil {

@@ -97,7 +97,7 @@ type parkedItem struct {
 }
 
 func (c *cli) listParked(ctx context.Context, named string) error {
-	names, err := c.operable(named)
+	names, err := c.operableNow(ctx, named)
 	if err != nil {
 		return err
 	}

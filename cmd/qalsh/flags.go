@@ -121,15 +121,23 @@ func timeoutFlag(flags *pflag.FlagSet, into *events.Millis) {
 	})
 }
 
-// parseTTL reads a Go duration, or a number of days such as 7d.
 func parseTTL(value string) (events.Millis, error) {
+	ttl, err := parseLength(value, events.MaxTimeLimit)
+	if err != nil {
+		return 0, errors.New("use a length of time from 1s to 30d, such as 15m, 12h or 7d")
+	}
+	return events.MillisOf(ttl), nil
+}
+
+// parseLength reads a Go duration, or a number of days such as 7d, from a second up.
+func parseLength(value string, longest time.Duration) (time.Duration, error) {
 	unit := time.Duration(1)
 	if days, ok := strings.CutSuffix(value, "d"); ok && !strings.ContainsAny(days, "hms") {
 		value, unit = days+"h", 24
 	}
-	ttl, err := time.ParseDuration(value)
-	if err != nil || ttl > events.MaxTimeLimit/unit || ttl <= 0 || ttl*unit < time.Second {
-		return 0, errors.New("use a length of time from 1s to 30d, such as 15m, 12h or 7d")
+	length, err := time.ParseDuration(value)
+	if err == nil && (length > longest/unit || length <= 0 || length*unit < time.Second) {
+		err = strconv.ErrRange
 	}
-	return events.MillisOf(ttl * unit), nil
+	return length * unit, err
 }

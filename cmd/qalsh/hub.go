@@ -22,7 +22,7 @@ func (c *cli) hubCommand() *cobra.Command {
 		Example: `  qalsh hub init
   qalsh hub serve
   qalsh hub status`,
-	}, c.hubInitCommand(), c.hubServeCommand(), c.hubStatusCommand(), c.hubRemoveCommand(), c.hubOwnerCommand(), c.hubTokenCommand())
+	}, c.hubInitCommand(), c.hubServeCommand(), c.hubStatusCommand(), c.hubInviteCommand(), c.hubRemoveCommand(), c.hubOwnerCommand(), c.hubTokenCommand())
 }
 
 func (c *cli) hubInitCommand() *cobra.Command {

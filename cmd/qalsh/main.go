@@ -8,10 +8,12 @@ import (
 	"context"
 	"os"
 	"os/signal"
+	"sync"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
+	"qalsh/bus/client"
 	"qalsh/events/identity"
 	"qalsh/runner"
 )
@@ -27,6 +29,10 @@ type cli struct {
 	out *bufio.Writer
 	// understood is set once the command line has parsed: any earlier error is one of usage.
 	understood bool
+
+	owning   sync.Once
+	theOwner *client.Owner
+	ownerErr error
 }
 
 func main() {
@@ -35,6 +41,9 @@ func main() {
 	c := &cli{out: bufio.NewWriter(os.Stdout)}
 	ctx := interruptible()
 	cmd, err := c.root().ExecuteContextC(ctx)
+	if c.theOwner != nil {
+		c.theOwner.Close()
+	}
 	os.Exit(c.finish(ctx, cmd, err))
 }
 
@@ -74,10 +83,10 @@ pays within a ceiling, and every run and refusal leaves a receipt. State lives i
 	)
 	section("Operate a device",
 		c.initDeviceCommand(), c.deviceServeCommand(), c.deviceStopCommand(), c.policyCommand(),
-		c.inviteCommand(), c.revokeCommand(), c.agentsCommand(), c.topupCommand(), c.payoutCommand(),
+		c.inviteCommand(), c.addRevokeAll(c.revokeCommand()), c.agentsCommand(), c.topupCommand(), c.payoutCommand(),
 		c.approveCommand(), c.auditCommand(), c.anchorsCommand(), c.backupCommand(), c.restoreCommand(),
 	)
-	section("Own a fleet", c.hubCommand())
+	section("Own a fleet", c.hubCommand(), c.grantCommand(), c.rotateCommand())
 	c.defineCosigner(root, "exec", "sh", "job", "file", "cp", "receipt", "verify")
 	root.AddCommand(c.versionCommand(), c.completionCommand())
 	return root

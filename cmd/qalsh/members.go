@@ -100,7 +100,7 @@ func (c *cli) agentsCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:               "agents [DEVICE]",
 		Short:             "List a device's agents and unused invites",
-		Long:              "List a device's agents and unused invites. With no DEVICE it covers all that this home can operate.",
+		Long:              "List a device's agents and unused invites. With no DEVICE it covers all that this home can operate, or for a fleet's owner, the fleet's agents.",
 		Example:           "  qalsh agents devbox",
 		Args:              operands(0, 1),
 		ValidArgsFunction: completeDevice,
@@ -132,6 +132,9 @@ func listAgent(device string, member events.Member) listedAgent {
 }
 
 func (c *cli) listAgents(ctx context.Context, named string) error {
+	if named == "" && c.ownsFleet() {
+		return c.listFleetAgents(ctx)
+	}
 	names, err := c.operable(named)
 	if err != nil {
 		return err

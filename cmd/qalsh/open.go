@@ -62,6 +62,9 @@ func (c *cli) agentFor(name string) (string, error) {
 	if name == device.Local {
 		return device.LocalAgent, nil
 	}
+	if c.inFleet(agent) {
+		return agent, nil // the client looks the device up
+	}
 	switch paired := c.agentsPairedWith(name); len(paired) {
 	case 0:
 		return agent, nil // the client says how to pair

@@ -37,6 +37,9 @@ func (c *cli) inspect(ctx context.Context, name string, use func(*client.Operato
 }
 
 func (c *cli) operateAsAgent(ctx context.Context, name string, use func(*client.Operator) error) error {
+	if c.ownsFleet() && !c.apartFromFleet(name) {
+		return c.operateAsOwner(ctx, name, use)
+	}
 	if c.as == "" && identity.CheckName(identity.Device, name) == nil && len(c.agentsPairedWith(name)) == 0 {
 		return c.noSuchDevice(name)
 	}
@@ -97,7 +100,7 @@ func (c *cli) operable(named string) ([]string, error) {
 // deviceThat returns the device named, or the only operable one, or else the
 // only one that passes the test. If one cannot be asked, nothing is guessed.
 func (c *cli) deviceThat(ctx context.Context, named, wanted string, test func(*client.Operator) (bool, error)) (string, error) {
-	names, err := c.operable(named)
+	names, err := c.operableNow(ctx, named)
 	if err != nil {
 		return "", err
 	}

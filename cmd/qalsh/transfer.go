@@ -28,7 +28,7 @@ func (c *cli) topupCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "topup AGENT CENTS",
 		Short: "Add to an agent's credit",
-		Long: `Record money that came in for an agent, under the name that the device knows it by.
+		Long: `Record money that came in for an agent, under the name that the device knows it by. A fleet's owner tops up the fleet's ledger.
 A top-up of 0 with --daily-cap only sets the cap, which starts at 1000 cents.`,
 		Example: `  qalsh topup worker 5000 --device devbox
   qalsh topup worker 2500 --ref invoice-17 --daily-cap 2000`,
@@ -40,7 +40,7 @@ A top-up of 0 with --daily-cap only sets the cap, which starts at 1000 cents.`,
 			return identity.CheckName(identity.Agent, transfer.Agent)
 		}),
 		RunE: c.run(func(ctx context.Context, _ []string) error {
-			return c.book(ctx, device, transfer, (*client.Operator).Topup)
+			return c.transfer(ctx, events.EntryTopup, device, transfer)
 		}),
 	}
 	transferFlags(cmd.Flags(), &device, &transfer)
@@ -66,7 +66,7 @@ func (c *cli) payoutCommand() *cobra.Command {
 			return err
 		}),
 		RunE: c.run(func(ctx context.Context, _ []string) error {
-			return c.book(ctx, device, transfer, (*client.Operator).Payout)
+			return c.transfer(ctx, events.EntryPayout, device, transfer)
 		}),
 	}
 	transferFlags(cmd.Flags(), &device, &transfer)
@@ -92,37 +92,42 @@ func (c *cli) ledgerOf(ctx context.Context, named, agent string) (string, error)
 	return names[0], nil
 }
 
-func (c *cli) book(
-	ctx context.Context, named string, transfer events.Transfer,
-	record func(*client.Operator, context.Context, events.Transfer) (*events.Passbook, error),
-) error {
+// book records a transfer in a device's own ledger.
+func (c *cli) book(ctx context.Context, kind events.EntryKind, named string, transfer events.Transfer) error {
 	device, err := c.ledgerOf(ctx, named, transfer.Agent)
 	if err != nil {
 		return err
 	}
 	return c.operate(ctx, device, func(operator *client.Operator) error {
-		book, err := record(operator, ctx, transfer)
-		if err != nil {
-			return err
+		record := operator.Topup
+		if kind == events.EntryPayout {
+			record = operator.Payout
 		}
-		booked := struct {
-			Device string `json:"device"`
-			events.Balance
-			Cents    int64 `json:"cents"` // negative for a payout
-			Repeated bool  `json:"repeated"`
-		}{Device: device, Balance: book.Balance, Repeated: book.Repeated}
-		// The one posting is the account's latest, which is not this order's if that moved nothing.
-		if onlyCap := transfer.Cents == 0 && transfer.DailyCap != nil; !book.Repeated && !onlyCap && len(book.Postings) > 0 {
-			booked.Cents = book.Postings[len(book.Postings)-1].Cents
+		book, err := record(ctx, transfer)
+		if err == nil {
+			c.printBooked(device, transfer, book)
 		}
-		if book.Repeated {
-			c.say("reference %s was counted before, so nothing has changed", text.Quote(transfer.Ref))
-		}
-		limit := ""
-		if transfer.Agent != "" {
-			limit = ", daily cap " + cents(book.DailyCap)
-		}
-		c.report(booked, "%s on %s: %+d¢, now %s available%s", text.Quote(string(book.Account)), device, booked.Cents, cents(book.Available), limit)
-		return nil
+		return err
 	})
+}
+
+func (c *cli) printBooked(device string, transfer events.Transfer, book *events.Passbook) {
+	booked := struct {
+		Device string `json:"device"`
+		events.Balance
+		Cents    int64 `json:"cents"` // negative for a payout
+		Repeated bool  `json:"repeated"`
+	}{Device: device, Balance: book.Balance, Repeated: book.Repeated}
+	// The one posting is the account's latest, which is not this order's if that moved nothing.
+	if onlyCap := transfer.Cents == 0 && transfer.DailyCap != nil; !book.Repeated && !onlyCap && len(book.Postings) > 0 {
+		booked.Cents = book.Postings[len(book.Postings)-1].Cents
+	}
+	if book.Repeated {
+		c.say("reference %s was counted before, so nothing has changed", text.Quote(transfer.Ref))
+	}
+	limit := ""
+	if transfer.Agent != "" {
+		limit = ", daily cap " + cents(book.DailyCap)
+	}
+	c.report(booked, "%s on %s: %+d¢, now %s available%s", text.Quote(string(book.Account)), device, booked.Cents, cents(book.Available), limit)
 }

@@ -28,16 +28,21 @@ type wallet struct {
 type walletQuery struct {
 	on       string // the device that holds the agent's wallet; "" is the primary
 	earnings string // or else the device whose earnings are wanted
+	agent    string // or else the agent whose wallet a fleet's owner wants
 	postings int64
 }
 
 // walletCommand completes a command that shows an account.
 func (c *cli) walletCommand(cmd *cobra.Command, query *walletQuery, show func(context.Context, walletQuery) error) *cobra.Command {
 	nameFlag(cmd.Flags(), &query.earnings, identity.Device, "device", "show what this `DEVICE` has earned; for its operators")
+	nameFlag(cmd.Flags(), &query.agent, identity.Agent, "agent", "show this `AGENT`'s wallet in the fleet; for its owner")
 	cmd.ValidArgsFunction = completeDevice
 	cmd.Args = cobra.MatchAll(operands(0, 1), func(_ *cobra.Command, args []string) error {
 		if len(args) > 0 && query.earnings != "" {
 			return errors.New("give DEVICE for the agent's wallet there, or --device for that device's earnings, not both")
+		}
+		if query.agent != "" && (len(args) > 0 || query.earnings != "") {
+			return errors.New("an agent has one wallet for the whole fleet, so --agent takes no device")
 		}
 		return nil
 	})
@@ -76,6 +81,9 @@ func (c *cli) statementCommand() *cobra.Command {
 // wallets fetches the account that a query names, or if `all` lets it, the agent's on
 // each of its devices. It returns those that it could reach beside the error.
 func (c *cli) wallets(ctx context.Context, query walletQuery, all bool) (wallets []wallet, err error) {
+	if c.asksOwner(query) {
+		return c.fleetWallets(ctx, query, all)
+	}
 	if query.earnings != "" {
 		err := c.inspect(ctx, query.earnings, func(operator *client.Operator) error {
 			book, err := operator.Wallet(ctx, events.DeviceAccount(query.earnings), query.postings)
@@ -96,7 +104,7 @@ func (c *cli) wallets(ctx context.Context, query walletQuery, all bool) (wallets
 	defer caller.Close()
 	devices, err := walletDevices(caller, query.on, all)
 	for _, device := range devices {
-		book, failure := caller.Wallet(ctx, device, query.postings)
+		book, failure := walletOn(ctx, caller, device, query.postings)
 		if failure != nil {
 			err = errors.Join(err, failure)
 			continue
@@ -106,19 +114,33 @@ func (c *cli) wallets(ctx context.Context, query walletQuery, all bool) (wallets
 	return wallets, err
 }
 
+func walletOn(ctx context.Context, caller *client.Client, device string, postings int64) (*events.Passbook, error) {
+	if device == fleetLedger {
+		return caller.FleetWallet(ctx, postings)
+	}
+	return caller.Wallet(ctx, device, postings)
+}
+
 func walletDevices(caller *client.Client, named string, all bool) (devices []string, err error) {
 	if named != "" {
 		return []string{named}, nil
+	}
+	if caller.InFleet() {
+		if devices = []string{fleetLedger}; !all {
+			return devices, nil
+		}
 	}
 	pins, err := caller.Devices()
 	switch {
 	case err != nil:
 		return nil, err
-	case len(pins) == 0:
+	case len(pins)+len(devices) == 0:
 		return nil, fmt.Errorf("agent %s has no device, so no wallet: %s", caller.Agent(), howToStart)
 	case all:
 		for _, pin := range pins {
-			devices = append(devices, pin.Device)
+			if !caller.PaysAtHub(&pin) {
+				devices = append(devices, pin.Device)
+			}
 		}
 		return devices, nil
 	}

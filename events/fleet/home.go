@@ -30,6 +30,21 @@ type Membership struct {
 	Hub Hub `json:"hub"`
 	// Card is a device's or an agent's own. It holds the name that the fleet knows it by.
 	Card *Card `json:"card,omitempty"`
+	// Former are an agent's earlier signing keys, which its older receipts name.
+	Former []identity.Key `json:"former,omitempty"`
+}
+
+// Name is what the fleet knows a device or an agent by.
+func (m *Membership) Name() string {
+	if m.Card == nil {
+		return ""
+	}
+	return m.Card.Enrolment.Body.Name
+}
+
+// Answers reports whether a token is for this very member: the same hub, owner and name.
+func (m *Membership) Answers(token *Token) bool {
+	return token.Delegation != nil && m.Hub.Keys == token.Hub.Keys && m.Hub.Owner == token.Hub.Owner && m.Name() == token.Delegation.Body.Name
 }
 
 func membershipPath(home identity.Home, role identity.Role, name string) string {

@@ -14,6 +14,12 @@ type Selector string
 // All selects every device.
 const All Selector = "@all"
 
+// MaxSelectorBytes bounds a selector that goes to the hub.
+const MaxSelectorBytes = 64 << 10
+
+// Several reports whether a DEVICE argument is a list or a label selector, and not one name.
+func (s Selector) Several() bool { return strings.ContainsAny(string(s), "@,") }
+
 // Check refuses a selector that is not in one of the three forms.
 func (s Selector) Check() error {
 	if s == All {

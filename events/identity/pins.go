@@ -19,6 +19,9 @@ type Pin struct {
 	Operator bool   `json:"operator"`
 	// Via is set, with RelayAddress, for a device in a fleet.
 	Via *Via `json:"via,omitempty"`
+	// Vouched is when the fleet's owner issued the token behind Keys and Labels, in Unix microseconds. It is 0 after an invite.
+	Vouched int64    `json:"vouched,omitempty"`
+	Labels  []string `json:"labels,omitempty"`
 }
 
 // SocketAddress is the address of a device in the same home, reached by its Unix socket.

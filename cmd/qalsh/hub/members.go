@@ -17,7 +17,6 @@ const (
 	maxTokens  = 1 << 16
 	// maxWrappedKeyBytes leaves room above the 80 of fleet.WrapLogKey.
 	maxWrappedKeyBytes = 256
-	maxSelectorBytes   = 64 << 10
 )
 
 func (t *term) delegate(delegation *events.Signed[fleet.Delegation]) (err error) {
@@ -87,7 +86,7 @@ func checkDecree(decree *fleet.Decree) error {
 }
 
 func checkSelector(devices fleet.Selector) error {
-	if len(devices) > maxSelectorBytes {
+	if len(devices) > fleet.MaxSelectorBytes {
 		return errors.New("the selector names too many devices: give them a label, and select by that")
 	}
 	return devices.Check()
