@@ -141,7 +141,7 @@ func TestABadMessageGetsAnErrorAndTheServerGoesOn(t *testing.T) {
 	for line, code := range map[string]int{
 		"hello":                       -32700,
 		`{"jsonrpc":"2.0","id":1,`:    -32700,
-		"7":                           -32700,
+		"7":                           -32600,
 		`{"id":1,"method":"ping"}`:    -32600,
 		"[]":                          -32600,
 		strings.Repeat("x", 9<<20):    -32600,
@@ -190,4 +190,32 @@ func TestTheEndOfInputStopsOnlyForegroundCommands(t *testing.T) {
 		t.Error("the async job was stopped")
 	}
 	w.wantIn(w.operate("audit", "--json"), string(events.Cancelled))
+}
+
+func TestAScriptIsAnsweredThoughItsInputEndsAtOnce(t *testing.T) {
+	w := newWorld(t, anything)
+	server := w.home.Command("mcp")
+	const batch = `[{"jsonrpc":"2.0","id":1,"method":"ping"},{"jsonrpc":"2.0","method":"notifications/initialized"},{"jsonrpc":"2.0","id":2,"method":"tools/list"}]`
+	server.Stdin = strings.NewReader(strings.Replace(initialize, "2025-06-18", "2025-03-26", 1) + "\n" + batch)
+	output, err := server.Output()
+	w.check(err)
+	var responses []message
+	_, second, _ := strings.Cut(string(output), "\n")
+	if err := json.Unmarshal([]byte(second), &responses); err != nil || len(responses) != 2 || responses[0].Result == nil || responses[1].Result == nil {
+		t.Errorf("the batch got %+v (%v) in:\n%s", responses, err, output)
+	}
+}
+
+func TestAnIDInUseIsRejected(t *testing.T) {
+	x := newWorld(t, anything).wire()
+	x.send(toolCall(7, "ssh_run_command", args{"command": blocker("first"), "shell_id": "new"}))
+	x.send(toolCall(7, "ssh_run_command", args{"command": "echo x > ran", "shell_id": "new"}))
+	if m := x.response(); m.Error == nil {
+		t.Fatalf("the second call gave %+v", m)
+	}
+	x.unblock("first")
+	if m := x.response(); m.ID != 7 || m.Result.Structure.Stdout != "one\ntwo\n" {
+		t.Errorf("the first call gave %+v", m)
+	}
+	x.wantFile("ran", "")
 }

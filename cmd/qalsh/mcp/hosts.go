@@ -151,8 +151,8 @@ func (h *hosts) resolve(word string) (string, error) {
 	return "", fmt.Errorf("this agent has no host %s; its hosts are: %s", shown(word), known)
 }
 
-func (s *Server) listHosts(ctx context.Context, c *call) *reply {
-	c.placed()
+func (s *Server) listHosts(ctx context.Context, _ *call) *reply {
+	s.order.pass()
 	ctx, cancel := briefly(ctx)
 	defer cancel()
 	all, err := s.client.Hosts(ctx)

@@ -90,8 +90,7 @@ func (s *Server) ServeEndpoint(ctx context.Context, e *Endpoint, token string) e
 		MaxHeaderBytes: maxHeaderBytes, ReadHeaderTimeout: headerTimeout, ReadTimeout: requestTimeout,
 	}
 	defer context.AfterFunc(ctx, func() {
-		s.stop()
-		s.working.Wait()
+		s.finishWork()
 		_ = server.Close() // Serve reports what matters
 	})()
 	s.config.Log.Info("ready", "url", e.scheme()+e.listener.Addr().String()+"/mcp", "agent", s.client.Agent(), "token", source)

@@ -15,7 +15,7 @@ import (
 const logPageBytes = 32 << 10
 
 func (s *Server) jobTool(ctx context.Context, c *call) *reply {
-	c.placed()
+	s.order.pass()
 	followed := s.jobs.find(c.jobID)
 	host, err := s.hosts.resolve(cmp.Or(c.host, followed.host))
 	if err := cmp.Or(err, checkShell(c.shellID), c.checkJobID()); err != nil {

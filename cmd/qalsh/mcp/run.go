@@ -44,7 +44,7 @@ func (s *Server) perform(ctx context.Context, c *call, action events.Action) *re
 		default:
 		}
 	}})
-	c.placed()
+	s.order.pass()
 	this.id = started.ID()
 	// A resend can arrive before this call has ended, so it is prepared for as soon as the stream breaks.
 	expectRepeat := sync.OnceFunc(func() { s.expectRepeat(c, host, action, this) })
@@ -118,6 +118,11 @@ func (s *Server) expectRepeat(c *call, host string, action events.Action, this a
 
 // finish returns a request's result, or where it stands when the call has waited enough.
 func (s *Server) finish(ctx context.Context, c *call, started *client.Call, parked <-chan struct{}, onCancel func()) (*events.Result, error) {
+	// The command stops even if this goroutine is stuck reporting progress.
+	defer context.AfterFunc(ctx, func() {
+		onCancel()
+		started.Cancel()
+	})()
 	standing := func(ctx context.Context) (*events.Result, error) { return started.Progress(ctx, tailBytes) }
 	switch err := s.await(ctx, c, s.config.Wait, started.Done(), parked, standing); {
 	case err == nil:

@@ -109,9 +109,22 @@ func (s *Server) addTools() {
 
 // Close stops the foreground commands that still run. Async jobs go on.
 func (s *Server) Close() error {
-	s.stop()
-	s.working.Wait()
+	s.finishWork()
 	return s.client.Close()
+}
+
+// finishWork does not wait for ever, since a write to a client that has stopped reading never ends.
+func (s *Server) finishWork() {
+	s.stop()
+	finished := make(chan struct{})
+	go func() {
+		s.working.Wait()
+		close(finished)
+	}()
+	select {
+	case <-finished:
+	case <-time.After(stopGrace + time.Second):
+	}
 }
 
 func (s *Server) stop() {
@@ -140,8 +153,6 @@ type call struct {
 	stream context.Context
 	// shell is the chat that the call belongs to, once that is known.
 	shell string
-	// placed lets the next call on the connection begin.
-	placed func()
 }
 
 // unheard reports whether the call's result will reach nobody.
@@ -162,7 +173,7 @@ func (s *Server) answer(ctx context.Context, t *tool, request *sdk.CallToolReque
 	defer cancel()
 	defer context.AfterFunc(s.life, cancel)()
 
-	c := &call{tool: t, request: request, stream: s.streams.of(request), placed: s.order.pass}
+	c := &call{tool: t, request: request, stream: s.streams.of(request)}
 	if err := c.parse(t, request.Params.Arguments); err != nil {
 		return failure(err).result()
 	}

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"sync"
 	"time"
 
@@ -15,109 +16,83 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 )
 
-// placeTimeout bounds the wait for a call to take its place, should it never be answered.
-const placeTimeout = time.Second
+// lastCallGrace lets quick calls finish when the input ends right behind them, as it does in a script.
+const lastCallGrace = 500 * time.Millisecond
 
 // ServeStreams speaks to one client, a message a line, until in or ctx ends.
-func (s *Server) ServeStreams(ctx context.Context, in io.ReadCloser, out io.WriteCloser) error {
-	link := &link{order: &s.order, ended: s.stop}
-	link.inner = sdk.IOTransport{Reader: &lines{Closer: in, in: bufio.NewReader(in), reject: link.reject}, Writer: out, MaxLineLength: -1}
-	session, err := s.protocol.Connect(ctx, link, &sdk.ServerSessionOptions{State: &sdk.ServerSessionState{LogLevel: endingLevel}})
-	if err != nil {
+func (s *Server) ServeStreams(ctx context.Context, in io.Reader, out io.Writer) error {
+	ctx, hangUp := context.WithCancel(ctx)
+	defer hangUp()
+	l := &link{in: bufio.NewReader(in), out: out, order: &s.order, hangUp: hangUp, open: map[jsonrpc.ID]*batch{}, closed: make(chan struct{})}
+	if _, err := s.protocol.Connect(ctx, l, &sdk.ServerSessionOptions{State: &sdk.ServerSessionState{LogLevel: endingLevel}}); err != nil {
 		return err
 	}
-	select {
-	case <-ctx.Done():
-		s.stop()
-	case <-s.life.Done():
-	}
-	// A client that has stopped reading must not keep the server alive.
-	closed := make(chan error, 1)
-	go func() { closed <- session.Close() }()
-	select {
-	case err := <-closed:
-		return err
-	case <-time.After(stopGrace):
-		return errors.New("the last calls could not be answered")
-	}
+	<-ctx.Done()
+	l.drain(lastCallGrace)
+	s.stop()
+	l.drain(stopGrace)
+	return l.Close()
 }
 
-// link is the SDK's connection, but one that outlives a bad message and keeps calls in order.
+// link stands in for the SDK's transport, which ends at the first bad message,
+// drops the calls that are open when its input ends, and allocates 100 KB to read each one.
 type link struct {
-	sdk.Connection
-	inner sdk.IOTransport
-	order *order
-	ended func()
-}
-
-// Connect implements sdk.Transport.
-func (l *link) Connect(ctx context.Context) (_ sdk.Connection, err error) {
-	l.Connection, err = l.inner.Connect(ctx)
-	return l, err
-}
-
-func (l *link) Read(ctx context.Context) (jsonrpc.Message, error) {
-	for {
-		message, err := l.Connection.Read(ctx)
-		switch {
-		case err == nil:
-			if request, ok := message.(*jsonrpc.Request); ok && request.IsCall() && request.Method == "tools/call" {
-				l.order.enter(request.ID)
-			}
-			return message, nil
-		case errors.Is(err, io.EOF) || ctx.Err() != nil:
-			l.ended()
-			return nil, err
-		}
-		l.reject(jsonrpc.CodeInvalidRequest, "the message is not JSON-RPC 2.0")
-	}
-}
-
-func (l *link) Write(ctx context.Context, message jsonrpc.Message) error {
-	if response, ok := message.(*jsonrpc.Response); ok {
-		l.order.answered(response.ID)
-	}
-	err := l.Connection.Write(ctx, message)
-	if err != nil && ctx.Err() == nil {
-		l.ended()
-	}
-	return err
-}
-
-func (l *link) reject(code int64, why string) {
-	_ = l.Write(context.Background(), &jsonrpc.Response{Error: &jsonrpc.Error{Code: code, Message: why}}) // a failure ends the link
-}
-
-// lines passes on the lines that are JSON, each ending in a newline, and rejects
-// the others. However its input ends, it reports io.EOF.
-type lines struct {
-	io.Closer
 	in     *bufio.Reader
-	reject func(code int64, why string)
-	unread []byte
+	unread []jsonrpc.Message
+	order  *order
+	hangUp func()
+
+	writing sync.Mutex
+	out     io.Writer
+
+	mu      sync.Mutex
+	open    map[jsonrpc.ID]*batch // the calls that have no response yet; nil for one that came alone
+	drained chan struct{}         // closed when there are none left, if anyone waits for that
+
+	closing sync.Once
+	closed  chan struct{}
 }
 
-func (l *lines) Read(p []byte) (int, error) {
+// batch gathers the responses to an array of messages, which revision 2025-03-26 allows.
+type batch struct {
+	awaited   int
+	responses [][]byte
+}
+
+func (l *link) Connect(context.Context) (sdk.Connection, error) { return l, nil }
+
+func (l *link) SessionID() string { return "" }
+
+func (l *link) Close() error {
+	l.closing.Do(func() { close(l.closed) })
+	l.hangUp()
+	return nil
+}
+
+func (l *link) Read(context.Context) (jsonrpc.Message, error) {
 	for len(l.unread) == 0 {
-		line, tooLong, err := l.next()
+		line, tooLong, err := l.readLine()
 		switch line = bytes.TrimSpace(line); {
 		case tooLong:
 			l.reject(jsonrpc.CodeInvalidRequest, fmt.Sprintf("the message is longer than %d bytes", maxMessageBytes))
-		case json.Valid(line) && (line[0] == '{' || line[0] == '['):
-			l.unread = append(line, '\n')
 		case len(line) > 0:
-			l.reject(jsonrpc.CodeParseError, "the line is not a JSON object: send one message a line")
+			l.accept(line)
 		case err != nil:
-			return 0, io.EOF
+			l.hangUp()
+			<-l.closed // once it hears of the end, the SDK writes no more responses
+			return nil, io.EOF
 		}
 	}
-	n := copy(p, l.unread)
-	l.unread = l.unread[n:]
-	return n, nil
+	message := l.unread[0]
+	l.unread[0], l.unread = nil, l.unread[1:]
+	if request, ok := message.(*jsonrpc.Request); ok && request.IsCall() && request.Method == "tools/call" {
+		l.order.enter(request.ID)
+	}
+	return message, nil
 }
 
-// next reads a line, and keeps none of one that is too long.
-func (l *lines) next() (line []byte, tooLong bool, err error) {
+// readLine keeps none of a line that is too long.
+func (l *link) readLine() (line []byte, tooLong bool, err error) {
 	for {
 		piece, err := l.in.ReadSlice('\n')
 		if tooLong = tooLong || len(line)+len(piece) > maxMessageBytes; tooLong {
@@ -131,48 +106,131 @@ func (l *lines) next() (line []byte, tooLong bool, err error) {
 	}
 }
 
-// order holds each call back until the one before it has taken its place in its
-// chat. The SDK gives every call a goroutine, so `cd x` and `make`, sent
-// together, could otherwise swap.
-type order struct {
-	mu     sync.Mutex
-	id     jsonrpc.ID
-	placed chan struct{} // nil if no call is on its way to its place
+// envelope is a request or notification. The server asks nothing, so it expects no response.
+type envelope struct {
+	Version string          `json:"jsonrpc"`
+	ID      any             `json:"id"`
+	Method  string          `json:"method"`
+	Params  json.RawMessage `json:"params"`
+	Error   json.RawMessage `json:"error"`
 }
 
-func (o *order) enter(id jsonrpc.ID) {
-	o.mu.Lock()
-	placed := o.placed
-	o.mu.Unlock()
-	if placed != nil {
-		select {
-		case <-placed:
-		case <-time.After(placeTimeout):
+func (l *link) accept(line []byte) {
+	var (
+		envelopes = make([]envelope, 1)
+		together  *batch
+		err       error
+	)
+	if line[0] == '[' {
+		together, err = &batch{}, json.Unmarshal(line, &envelopes)
+	} else {
+		err = json.Unmarshal(line, &envelopes[0])
+	}
+	if _, malformed := errors.AsType[*json.SyntaxError](err); malformed {
+		l.reject(jsonrpc.CodeParseError, "the line is not JSON: send one message a line")
+		return
+	}
+	if err != nil || len(envelopes) == 0 {
+		l.reject(jsonrpc.CodeInvalidRequest, "the message is not JSON-RPC 2.0")
+		return
+	}
+	for _, e := range envelopes {
+		switch id, err := jsonrpc.MakeID(e.ID); {
+		case e.Error != nil: // an error about an error could go back and forth for ever
+		case err != nil || e.Version != "2.0" || e.Method == "":
+			l.reject(jsonrpc.CodeInvalidRequest, "the message is not a JSON-RPC 2.0 request")
+		case id.IsValid() && e.Method != "subscriptions/listen" && !l.expect(id, together): // a subscription lasts as long as the link
+			l.reject(jsonrpc.CodeInvalidRequest, "an earlier request with this id has not been answered")
+		default:
+			l.unread = append(l.unread, &jsonrpc.Request{ID: id, Method: e.Method, Params: e.Params})
 		}
 	}
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.id, o.placed = id, make(chan struct{})
 }
 
-func (o *order) pass() {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.release()
+func (l *link) reject(code int64, why string) {
+	_ = l.Write(context.Background(), &jsonrpc.Response{Error: &jsonrpc.Error{Code: code, Message: why}}) // a failure ends the link
 }
 
-// answered passes a call that was turned away before it had a place.
-func (o *order) answered(id jsonrpc.ID) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if id == o.id {
-		o.release()
+func (l *link) expect(id jsonrpc.ID, together *batch) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if _, taken := l.open[id]; taken {
+		return false
+	}
+	if l.open[id] = together; together != nil {
+		together.awaited++
+	}
+	return true
+}
+
+func (l *link) Write(_ context.Context, message jsonrpc.Message) error {
+	line, err := encode(message)
+	if err != nil {
+		return err
+	}
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	if response, ok := message.(*jsonrpc.Response); ok {
+		l.order.answered(response.ID)
+		defer l.noteDrained()
+		if line = l.settle(response.ID, line); line == nil {
+			return nil
+		}
+	}
+	if _, err = l.out.Write(append(line, '\n')); err != nil {
+		l.hangUp()
+	}
+	return err
+}
+
+// encode spares a result, which is compact JSON already, another pass through the encoder.
+func encode(message jsonrpc.Message) ([]byte, error) {
+	response, ok := message.(*jsonrpc.Response)
+	if !ok || response.Error != nil {
+		return jsonrpc.EncodeMessage(message)
+	}
+	id, err := json.Marshal(response.ID.Raw())
+	return slices.Concat([]byte(`{"jsonrpc":"2.0","id":`), id, []byte(`,"result":`), response.Result, []byte("}")), err
+}
+
+// settle returns what a response lets be sent: itself, its whole batch, or nothing yet.
+func (l *link) settle(id jsonrpc.ID, response []byte) []byte {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	together := l.open[id]
+	delete(l.open, id)
+	if together == nil {
+		return response
+	}
+	if together.responses = append(together.responses, response); len(together.responses) < together.awaited {
+		return nil
+	}
+	return fmt.Appendf(nil, "[%s]", bytes.Join(together.responses, []byte{','}))
+}
+
+func (l *link) noteDrained() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.open) == 0 && l.drained != nil {
+		close(l.drained)
+		l.drained = nil
 	}
 }
 
-func (o *order) release() {
-	if o.placed != nil {
-		close(o.placed)
-		o.placed = nil
+// drain waits, up to limit, until every call has been answered.
+func (l *link) drain(limit time.Duration) {
+	drained := make(chan struct{})
+	l.mu.Lock()
+	l.drained = drained
+	l.mu.Unlock()
+	go func() {
+		l.writing.Lock() // the last response may be on its way out
+		defer l.writing.Unlock()
+		l.noteDrained()
+	}()
+	select {
+	case <-drained:
+	case <-l.closed:
+	case <-time.After(limit):
 	}
 }
