@@ -5,6 +5,6 @@ package main
 const heapFloorBytes = 12 << 20
 
 // heapFloor is never touched, so it takes no memory itself. Raising GOGC instead would also multiply a large heap.
-var heapFloor []byte
+var heapFloor []byte //nolint:unused // only the collector reads it
 
 func raiseHeapFloor() { heapFloor = make([]byte, heapFloorBytes) }
