@@ -110,7 +110,7 @@ func (p place) pair(ctx context.Context, agent string, credit int64) (err error)
 }
 
 // lockHome lets one process at a time set a home up.
-func lockHome(home identity.Home) (unlock func() error, err error) {
+func lockHome(home identity.Home) (unlock func(), err error) {
 	if err := os.MkdirAll(string(home), 0o700); err != nil {
 		return nil, err
 	}
@@ -121,5 +121,5 @@ func lockHome(home identity.Home) (unlock func() error, err error) {
 	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX); err != nil {
 		return nil, errors.Join(err, lock.Close())
 	}
-	return lock.Close, nil
+	return func() { lock.Close() }, nil
 }
