@@ -41,7 +41,8 @@ func (p *Pipeline) run(r *request) *events.Refusal {
 
 	began := time.Now()
 	result, err := p.execute(ctx, r, task)
-	outcome := p.outcomeOf(r, context.Cause(ctx), &result, err, events.MillisOf(time.Since(began)))
+	ran := max(events.MillisOf(time.Since(began)), 1) // the shortest run has begun a second
+	outcome := p.outcomeOf(r, context.Cause(ctx), &result, err, ran)
 	outcome.Enforced = enforced
 	r.note(events.Event{Kind: events.Finished, Outcome: r.presentable(outcome)})
 	return nil

@@ -120,3 +120,15 @@ func TestACallerCannotFillTheLog(t *testing.T) {
 		t.Errorf("got %+v", result.Outcome)
 	}
 }
+
+func TestTheShortestRunHasBegunASecond(t *testing.T) {
+	w := newWorld(t, "allowed_commands: [{argv: [/bin/true], cents_per_second: 1}]\n")
+	for range 20 {
+		if result := w.do("", events.Action{Line: ":"}); result.Duration < 1 {
+			t.Fatalf("a run of %d ms would have no second to pay for", result.Duration)
+		}
+		if result := w.do("", argv("/bin/true")); result.Cost < 1 {
+			t.Fatalf("a run of %d ms was free", result.Duration)
+		}
+	}
+}
