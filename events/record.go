@@ -33,7 +33,11 @@ func (r *Record) Weight() int {
 		case e.Output != nil:
 			weight += len(e.Output.Stdout) + len(e.Output.Stderr)
 		case e.Parking != nil:
-			weight += totalLength(e.Parking.Shell.Env)
+			weight += totalLength(e.Parking.Shell.Env) + len(e.Parking.Shell.Dir) + len(e.Parking.Shell.Previous)
+		case e.Ruling != nil:
+			weight += totalLength(e.Ruling.Rules) + len(e.Ruling.Dir)
+		case e.Outcome != nil:
+			weight += e.Outcome.weight()
 		case e.Policy != nil:
 			weight += len(e.Policy.Text)
 		default:
@@ -51,6 +55,17 @@ func (a *Action) Weight() int {
 	weight := totalLength(a.Argv) + len(a.Line) + len(a.Chat) + len(a.Stdin)
 	if op := a.File; op != nil {
 		weight += totalLength([]string{string(op.Verb), op.Path, op.Content, op.OldText, op.NewText, op.Hash, op.Name})
+	}
+	return weight
+}
+
+func (o *Outcome) weight() int {
+	weight := totalLength(o.Notes) + len(o.Cwd)
+	if o.Refusal != nil {
+		weight += len(o.Refusal.Message)
+	}
+	if o.File != nil {
+		weight += len(o.File.Path)
 	}
 	return weight
 }
