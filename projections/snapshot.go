@@ -7,6 +7,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 
 	"qalsh/events"
 	"qalsh/events/codec"
@@ -53,7 +54,14 @@ func Open(dir string, sealer identity.Sealer, log *slog.Logger) (*State, error) 
 	return load(dir, sealer, log)
 }
 
-func load(dir string, sealer identity.Sealer, log *slog.Logger) (*State, error) {
+func load(dir string, sealer identity.Sealer, log *slog.Logger) (_ *State, err error) {
+	// bbolt panics on a garbled page, and faults on a file that was cut short.
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("the index is damaged: %v", cause)
+		}
+	}()
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
