@@ -11,6 +11,8 @@ func (p *Pipeline) hold(r *request) *events.Refusal {
 		if refusal := ledger.CheckVoucher(r.voucher, &r.Arrival.Request.Header.Body); refusal != nil {
 			return refusal
 		}
+	} else {
+		r.voucher = nil // unchecked, so of any size, and parking would log it
 	}
 	r.clock = r.Received
 	if r.Parking != nil || r.verdict.Manual {

@@ -1,6 +1,8 @@
 package daemon
 
 import (
+	"io/fs"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -156,4 +158,54 @@ func TestAnAgentCannotActAsAnOperator(t *testing.T) {
 	w.wantFault(w.call(events.Call{Wallet: &events.Wallet{Account: events.DeviceAccount(deviceName)}}), "only an operator")
 	w.wantFault(w.call(events.Call{Pair: &events.Pair{Keys: w.self.Public()}}), "invite")
 	w.wantSpent(0, 0)
+}
+
+func TestAFreeRequestCannotSmuggleBytesIntoTheLogAsAVoucher(t *testing.T) {
+	w := newWorld(t, touchOnly+"approval_mode: manual\n").dial()
+	const padding = 1 << 20
+	unchecked := events.Sign(w.self, events.Voucher{ID: strings.Repeat("x", padding)})
+	if reply := w.submit(w.request(argv("touch", "mark")), &unchecked); reply.Job == nil {
+		t.Fatalf("got %+v, want it parked", reply)
+	}
+	if size := w.logBytes(); size > padding {
+		t.Errorf("the log grew to %d bytes", size)
+	}
+}
+
+func TestWaitingCallsCannotFillTheDaemonsMemory(t *testing.T) {
+	w := newWorld(t, "sandbox: off\nallow_commands: ['*']\n")
+	other := w.pair("other")
+	running := w.start("slow", blocker("run"))
+	w.awaitBlocker("run")
+
+	// Each repeat waits for the first, and holds its padding meanwhile.
+	bare := w.dial()
+	repeat := &events.Submit{
+		Request: *events.NewRequest(bare.self, bare.deviceKey, "slow", events.Now(), 0, blocker("run")),
+		Voucher: &events.Signed[events.Voucher]{Body: events.Voucher{ID: strings.Repeat("x", events.MaxCallBytes-4096)}},
+	}
+	for n := range uint64(64) {
+		w.check(bare.conversation.Send(codec.Encode(&events.Call{N: 1000 + n, Submit: repeat})))
+	}
+	if reply := bare.call(events.Call{Menu: true}); reply.Fault == nil || reply.Fault.Kind != events.FaultRetry {
+		t.Errorf("got %+v, want the last repeat turned away", reply)
+	}
+	result, err := other.Exec(t.Context(), deviceName, "echo", "served")
+	w.check(err)
+	w.want(result, events.Exited, "served\n")
+
+	bare.conversation.Close()
+	w.write("run.go", "")
+	w.want(w.finish(running), events.Exited, "done\n")
+}
+
+// logBytes is the size of the device's store.
+func (w *world) logBytes() (size int64) {
+	w.check(filepath.Walk(filepath.Join(w.device.Dir, "devices", deviceName, "store"), func(_ string, info fs.FileInfo, err error) error {
+		if err == nil {
+			size += info.Size()
+		}
+		return err
+	}))
+	return size
 }

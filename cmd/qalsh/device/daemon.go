@@ -42,6 +42,7 @@ type daemon struct {
 	ctx      context.Context
 	endCalls context.CancelFunc
 	calls    sync.RWMutex // read-locked by each call under way
+	burden   burden
 	open     atomic.Int64
 	lastCall atomic.Int64 // Unix nanoseconds
 	stop     chan struct{}

@@ -34,6 +34,7 @@ type session struct {
 type exchange struct {
 	*session
 	n      uint64
+	weight int // its part of its caller's burden
 	caller events.Member
 	ctx    context.Context // ends when the caller leaves
 	leave  context.CancelFunc
@@ -69,7 +70,7 @@ func (s *session) receive(message []byte) {
 		s.pass(call)
 		return
 	}
-	x, fault := s.begin(call)
+	x, fault := s.begin(call, len(message)+callOverhead)
 	if fault != nil {
 		s.send(&events.Reply{N: call.N, Fault: fault})
 		return
@@ -104,7 +105,7 @@ func (s *session) pass(call *events.Call) {
 	}
 }
 
-func (s *session) begin(call *events.Call) (*exchange, *events.Fault) {
+func (s *session) begin(call *events.Call, weight int) (*exchange, *events.Fault) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
@@ -112,10 +113,13 @@ func (s *session) begin(call *events.Call) (*exchange, *events.Fault) {
 		return nil, &events.Fault{Kind: events.FaultInvalid, Message: fmt.Sprintf("call %d is already under way", call.N)}
 	case len(s.underWay) >= maxCallsPerConversation:
 		return nil, &events.Fault{Kind: events.FaultRetry, Message: "too many calls at once on one connection"}
+	case !s.burden.add(s.peer.Login, weight):
+		return nil, faultOverburdened
 	case !s.calls.TryRLock():
+		s.burden.add(s.peer.Login, -weight)
 		return nil, faultStopping
 	}
-	x := &exchange{session: s, n: call.N, acks: make(chan int64, 1)}
+	x := &exchange{session: s, n: call.N, weight: weight, acks: make(chan int64, 1)}
 	x.ctx, x.leave = context.WithCancel(s.ctx)
 	if call.Submit != nil && call.Submit.Request.Action.IsCopy() {
 		x.chunks = make(chan *events.Chunk, chunksInFlight)
@@ -130,6 +134,7 @@ func (x *exchange) end() {
 	x.mu.Lock()
 	delete(x.underWay, x.n)
 	x.mu.Unlock()
+	x.burden.add(x.peer.Login, -x.weight)
 	x.touch()
 	x.open.Add(-1)
 	x.calls.RUnlock()
