@@ -138,6 +138,9 @@ func (c *cli) printParked(item *parkedItem) {
 		field("operation", item.Command)
 	case item.Line != "":
 		field("line", item.Command)
+		if strings.Contains(item.Line, "\n") { // on one line, what follows a comment reads as part of it
+			c.printContent(field, "by lines", item.Line)
+		}
 	default:
 		field("argv", item.Command)
 	}
