@@ -86,11 +86,15 @@ func escapeUnprintable(encoded string) string {
 
 // printTable aligns rows. A cell must be on one line and hold no tab, as text.Quote and text.Visible ensure.
 func (c *cli) printTable(rows [][]string) {
-	table := tabwriter.NewWriter(c.out, 0, 0, 2, ' ', 0)
+	var aligned strings.Builder
+	table := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0)
 	for _, row := range rows {
-		fmt.Fprintln(table, strings.TrimRight(strings.Join(row, "\t"), "\t"))
+		fmt.Fprintln(table, strings.Join(row, "\t")) // an empty last cell too, or its row would end the column before it
 	}
-	_ = table.Flush() // c.out keeps the error
+	_ = table.Flush() // a Builder takes everything
+	for line := range strings.Lines(aligned.String()) {
+		c.printf("%s\n", strings.TrimRight(line, " \n"))
+	}
 }
 
 // actionFields puts an action at the top level of a JSON object. A result has a "file" of its own.
