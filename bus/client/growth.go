@@ -76,7 +76,9 @@ func (l *link) proveLog(ctx context.Context, r *reply) error {
 }
 
 func (l *link) askGrowth(ctx context.Context, from, to int64) (*events.Growth, error) {
-	r, err := l.ask(ctx, &events.Call{Prove: &events.ProveCall{From: from, To: to}}, queryTimeout)
+	// An answer waits on this proof, so a device that has just gone down is waited for.
+	call := &events.Call{Prove: &events.ProveCall{From: from, To: to}}
+	r, err := l.lastReply(ctx, &errand{call: fixed(call), deadline: after(queryTimeout), doubt: true})
 	switch {
 	case isFault(err, events.FaultInvalid), isFault(err, events.FaultNotFound):
 		return nil, l.diverged(fmt.Sprintf("it cannot link its checkpoints of %d and %d entries: %v", from, to, err))

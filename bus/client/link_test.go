@@ -61,6 +61,21 @@ func TestACutLinkLosesNoResult(t *testing.T) {
 	equal(t, "the bytes of the retry", events.HashOf(sent[1].Submit), events.HashOf(sent[0].Submit))
 }
 
+func TestAnAnswersProofOutwaitsARestart(t *testing.T) {
+	w := newWorld(t)
+	do(t, w.open(), argv("true"), events.Exited)
+	l, address := must(w.open().link("devbox")), w.server.Addr()
+	w.stop()
+	asked := make(chan error)
+	go func() {
+		_, err := l.askGrowth(t.Context(), 1, 1)
+		asked <- err
+	}()
+	time.Sleep(50 * time.Millisecond)
+	w.serve(address, "")
+	check(t, <-asked)
+}
+
 func TestReconnectingIsBounded(t *testing.T) {
 	w := newWorld(t)
 	w.set(script{intercept: func(*peer, *events.Call) bool { go w.stop(); return true }})
