@@ -175,13 +175,13 @@ func TestAFreeRequestCannotSmuggleBytesIntoTheLogAsAVoucher(t *testing.T) {
 func TestWaitingCallsCannotFillTheDaemonsMemory(t *testing.T) {
 	w := newWorld(t, "sandbox: off\nallow_commands: ['*']\n")
 	other := w.pair("other")
-	running := w.start("slow", blocker("run"))
-	w.awaitBlocker("run")
+	running := w.start("slow", blocker("slow"))
+	w.awaitBlocker("slow")
 
 	// Each repeat waits for the first, and holds its padding meanwhile.
 	bare := w.dial()
 	repeat := &events.Submit{
-		Request: *events.NewRequest(bare.self, bare.deviceKey, "slow", events.Now(), 0, blocker("run")),
+		Request: *events.NewRequest(bare.self, bare.deviceKey, "slow", events.Now(), 0, blocker("slow")),
 		Voucher: &events.Signed[events.Voucher]{Body: events.Voucher{ID: strings.Repeat("x", events.MaxCallBytes-4096)}},
 	}
 	for n := range uint64(64) {
@@ -195,7 +195,7 @@ func TestWaitingCallsCannotFillTheDaemonsMemory(t *testing.T) {
 	w.want(result, events.Exited, "served\n")
 
 	bare.conversation.Close()
-	w.write("run.go", "")
+	w.write("slow.go", "")
 	w.want(w.finish(running), events.Exited, "done\n")
 }
 
