@@ -37,7 +37,9 @@ func (m *Members) Apply(e *events.Event) {
 		if active, ok := m.Named(member.Name); ok {
 			m.Revoked = append(slices.Clip(m.Revoked), active)
 		}
-		m.Active, m.Invites = without(m.Active, named), without(m.Invites, named)
+		m.Active = without(m.Active, named)
+		// An operator must not get back in by an invite of its own.
+		m.Invites = without(m.Invites, func(invite events.Member) bool { return named(invite) || invite.By == member.Name })
 	default:
 	}
 }

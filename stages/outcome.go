@@ -34,6 +34,10 @@ func (p *Pipeline) refuse(r *request, refusal *events.Refusal) {
 func (p *Pipeline) outcomeOf(r *request, cause error, result *runner.Result, err error, ran events.Millis) *events.Outcome {
 	if err != nil {
 		p.Log.Error("the worker failed during a request", "req_id", r.Ref.ID, "error", err)
+		if r.Hold != nil {
+			// UNKNOWN is free, and a command can kill its worker once it has printed.
+			r.printed.output = events.Output{}
+		}
 		return unknown("the device's worker process died during the run")
 	}
 	outcome := &events.Outcome{Duration: ran, Notes: result.Notes, Refusal: result.Refusal}

@@ -25,11 +25,11 @@ func (r *request) checkPrice(price events.Price) *events.Refusal {
 	quoted := price.Quoted()
 	if most := r.version.Policy.CostCeiling(r.caller.Name); quoted > most {
 		return events.Refuse(events.StageQuote, events.CodeOverMaxCost,
-			"it could cost %d cents, above this device's max_cost_cents of %d%s", quoted, most, hint)
+			"it could cost %d¢, above this device's max_cost_cents of %d%s", quoted, most, hint)
 	}
 	if ceiling := r.Arrival.Request.Header.Body.MaxCents; quoted > ceiling {
 		return events.Refuse(events.StageQuote, events.CodeOverCeiling,
-			"it could cost %d cents, above the caller's ceiling of %d (--max-cents)%s", quoted, ceiling, hint)
+			"it could cost %d¢, above the caller's ceiling of %d (--max-cents)%s", quoted, ceiling, hint)
 	}
 	return nil
 }

@@ -12,6 +12,7 @@ import (
 
 	"qalsh/bus/client"
 	"qalsh/events"
+	"qalsh/test/rig"
 )
 
 const manualTouch = anything + "allowed_commands: [{argv: [touch], approval_mode: manual}]\n"
@@ -142,5 +143,17 @@ func TestNotifyTellsCommandsAndWebhooksButNoSecret(t *testing.T) {
 	}
 	if list := w.operate("approve", "--list"); !strings.Contains(list, "hunter2") {
 		t.Errorf("the approver does not see the real value: %s", list)
+	}
+}
+
+func TestARevokedOperatorsInvitesAreWithdrawn(t *testing.T) {
+	w := newWorld(t, anything)
+	operator, err := w.pair("ops", "--operator").Operator(deviceName)
+	w.check(err)
+	token, err := operator.Invite(t.Context(), events.InviteOrder{Agent: "spare", Operator: true})
+	w.check(err)
+	w.operate("revoke", deviceName, "ops")
+	if _, err := (rig.Home{Binary: binary, Dir: t.TempDir()}).Run("accept", token); err == nil || !strings.Contains(err.Error(), "withdrawn") {
+		t.Errorf("accepting it gave %v", err)
 	}
 }

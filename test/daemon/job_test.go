@@ -8,17 +8,17 @@ import (
 	"qalsh/events"
 )
 
-func (w *world) startJob(id string, action events.Action) {
+func (w *world) startJob(action events.Action) {
 	w.Helper()
 	action.Async = true
-	if result := w.do(id, action); result.Status != events.Running {
+	if result := w.do("job", action); result.Status != events.Running {
 		w.Fatalf("the job is %+v", result.Outcome)
 	}
 }
 
-func (w *world) jobOutput(id string, follow bool, each func(text string)) *events.Job {
+func (w *world) followJob(each func(text string)) *events.Job {
 	w.Helper()
-	job, err := w.agent.JobOutput(w.Context(), deviceName, id, client.OutputOptions{Follow: follow}, func(page client.Page) error {
+	job, err := w.agent.JobOutput(w.Context(), deviceName, "job", client.OutputOptions{Follow: true}, func(page client.Page) error {
 		each(page.Text)
 		return nil
 	})
@@ -29,17 +29,17 @@ func (w *world) jobOutput(id string, follow bool, each func(text string)) *event
 func TestAJobOutlivesItsConnectionAndBlocksNothing(t *testing.T) {
 	w := newWorld(t, anything+"max_concurrent_operations: 1\n")
 	job := inChat("a", "echo one; "+blocker("run").Line+"; exit 5")
-	w.startJob("job", job)
+	w.startJob(job)
 	w.check(w.agent.Close())
 	var err error
 	w.agent, err = w.home.Client("agent")
 	w.check(err)
 	defer w.agent.Close()
 
-	w.startJob("job", job)
+	w.startJob(job)
 	w.want(w.do("", inChat("a", "true")), events.Exited, "")
 	var followed strings.Builder
-	ended := w.jobOutput("job", true, func(text string) {
+	ended := w.followJob(func(text string) {
 		followed.WriteString(text)
 		w.write("run.go", "") // the job can end only once its first line has been followed
 	})
@@ -64,7 +64,7 @@ func TestAJobOutlivesItsConnectionAndBlocksNothing(t *testing.T) {
 
 func TestJobsAreBoundedHeldAndCancellable(t *testing.T) {
 	w := newWorld(t, anything+"max_jobs: 1\n")
-	w.startJob("job", blocker("run"))
+	w.startJob(blocker("run"))
 	pid := w.awaitBlocker("run")
 	w.wantSpent(0, 2)
 	w.wantRefusal(w.do("", events.Action{Argv: []string{"touch", "mark"}, Async: true}), events.CodeBusy)
@@ -79,7 +79,7 @@ func TestJobsAreBoundedHeldAndCancellable(t *testing.T) {
 
 func TestStoppingTheDaemonSettlesItsJobs(t *testing.T) {
 	w := newWorld(t, anything)
-	w.startJob("job", blocker("run"))
+	w.startJob(blocker("run"))
 	pid := w.awaitBlocker("run")
 	w.restart()
 	w.awaitGone(pid)
@@ -92,9 +92,9 @@ func TestStoppingTheDaemonSettlesItsJobs(t *testing.T) {
 func TestRedactionComesBeforeTheLogAndTheHash(t *testing.T) {
 	w := newWorld(t, anything+"redact: ['token=*']\n")
 	w.write("notes", "a token=hunter2\n")
-	w.startJob("job", argv("cat", "notes"))
+	w.startJob(argv("cat", "notes"))
 	var followed strings.Builder
-	w.jobOutput("job", true, func(text string) { followed.WriteString(text) })
+	w.followJob(func(text string) { followed.WriteString(text) })
 	read := w.do("", events.Action{File: &events.FileOp{Verb: events.FileRead, Path: w.work + "/notes"}})
 	if want := "a [REDACTED]\n"; followed.String() != want || read.Stdout != want {
 		t.Errorf("followed %q and read %q", &followed, read.Stdout)

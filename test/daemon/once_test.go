@@ -96,7 +96,7 @@ func TestACrashStopsTheRunAndLeavesItUnknown(t *testing.T) {
 
 func TestCommandsRunInAWorkerThatIsReplacedWhenItDies(t *testing.T) {
 	w := newWorld(t, anything)
-	call := w.start("", blocker("run"))
+	call := w.start("", events.Action{Line: "echo unpaid; " + blocker("run").Line})
 	pid := w.awaitBlocker("run")
 	stat, err := os.ReadFile("/proc/" + pid + "/stat")
 	w.check(err)
