@@ -19,7 +19,8 @@ import (
 // maxDaemonLog is the size above which an on-demand daemon's log starts afresh.
 const maxDaemonLog = 1 << 20
 
-// Wake starts an on-demand device's daemon, and returns once it listens.
+// Wake starts an on-demand device's daemon, and returns once it listens. The
+// daemon is this same program, so only the qalsh binary may call it.
 func Wake(ctx context.Context, home identity.Home, name string) error {
 	p := place{home, name}
 	s, err := p.settings()
