@@ -117,7 +117,10 @@ func TestALogIsRestoredFromItsFramesAlone(t *testing.T) {
 	w.check(operator.Close())
 	restore := func(frames [][]byte) (string, error) {
 		_, kept, err := device.RestoreLog(t.Context(), home, deviceName, func(yield func([]byte, error) bool) {
-			for i := 0; i < len(frames) && yield(frames[i], nil); i++ {
+			for _, stored := range frames {
+				if !yield(stored, nil) {
+					return
+				}
 			}
 		})
 		return kept, err
