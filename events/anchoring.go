@@ -1,5 +1,7 @@
 package events
 
+import "slices"
+
 // Anchoring is an outside party's word for one checkpoint: a witness's
 // cosignature, or a transaction on a chain. Package receipt verifies it.
 type Anchoring struct {
@@ -41,6 +43,17 @@ func (a *Anchoring) String() string {
 		return a.Name + ", transaction " + a.Chain.Tx
 	}
 	return a.Name + ", cosigned"
+}
+
+// Add counts an anchoring that covers the transcript. The first transaction is the one shown.
+func (a *Anchor) Add(by *Anchoring) {
+	a.State = AnchorDone
+	if by.Chain != nil && a.AnchorTx == nil {
+		a.AnchorTx, a.TxChecked = &by.Chain.Tx, new(bool)
+	}
+	if by.Witness != "" && !slices.Contains(a.Cosigners, by.Witness) {
+		a.Cosigners = append(a.Cosigners, by.Witness)
+	}
 }
 
 // Warnings has a line for people about each anchor that is in trouble.

@@ -159,6 +159,8 @@ type Row struct {
 	TreeSize   int64      `json:"tree_size"`
 	// Paid says that the ledger captured the whole cost.
 	Paid bool `json:"paid"`
+	// Anchor is set if the log has an anchoring of it.
+	Anchor *Anchor `json:"anchor,omitempty"`
 }
 
 // EventRow is one event in an audit, with secrets left out.

@@ -105,7 +105,11 @@ func (c *cli) printLog(ctx context.Context, operator *client.Operator, order eve
 	}
 	return operator.Audit(ctx, order.Follow, func(row *events.Row) error {
 		t := &row.Transcript
-		return emit(func() { c.printRequest(t, t.Result(t.Hash(), row.Index, row.TreeSize), row.Paid) })
+		result := t.Result(t.Hash(), row.Index, row.TreeSize)
+		if row.Anchor != nil {
+			result.Anchor = row.Anchor
+		}
+		return emit(func() { c.printRequest(t, result, row.Paid) })
 	})
 }
 

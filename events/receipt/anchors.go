@@ -63,13 +63,7 @@ func checkAnchors(r *events.Receipt, device identity.Key, own events.Tree, resul
 		if err := checkCovers(a, r, device, own, *result.Transcript); err != nil {
 			return fmt.Errorf("anchor %s: %w", text.Quote(text.Clip(a.Name, MaxNameBytes)), err)
 		}
-		anchor.State = events.AnchorDone
-		if a.Chain != nil && anchor.AnchorTx == nil {
-			anchor.AnchorTx, anchor.TxChecked = &a.Chain.Tx, new(bool)
-		}
-		if a.Witness != "" && !slices.Contains(anchor.Cosigners, a.Witness) {
-			anchor.Cosigners = append(anchor.Cosigners, a.Witness)
-		}
+		anchor.Add(a)
 	}
 	for _, awaited := range r.Awaited {
 		known := awaited.State == events.AnchorPending || awaited.State == events.AnchorFailed

@@ -210,7 +210,7 @@ func TestCLIWithAChain(t *testing.T) {
 	s.anchorTo("{evm: %s, key_file: %s, wait: %[1]s}", address, c.spec.KeyFile)
 	s.run(126, "exec", "box", "echo", "d")
 	s.save("down")
-	s.prints(0, []string{"audit", "box"}, "down")
+	s.prints(0, []string{"audit", "--json", "box"}, `"anchor_tx":"`+*anchor.AnchorTx, `"state":"logged"`)
 	s.run(0, "audit", "--events", "box")
 	key, err := os.ReadFile(c.spec.KeyFile)
 	must(t, err)

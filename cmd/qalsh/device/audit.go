@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"qalsh/events"
+	"qalsh/stages/anchors"
 	"qalsh/stages/audit"
 )
 
@@ -20,7 +21,18 @@ func (x *exchange) audit(order *events.AuditOrder) error {
 			return x.journal.Replay(ctx, events.Position{}, follow, each)
 		},
 	}
-	err := source.Answer(x.ctx, order, x.paced)
+	recorded, err := anchors.NewRecorded(x.state)
+	if err != nil {
+		return err
+	}
+	err = source.Answer(x.ctx, order, func(reply *events.Reply) error {
+		for i := range reply.Rows {
+			if err := recorded.Mark(&reply.Rows[i]); err != nil {
+				return err
+			}
+		}
+		return x.paced(reply)
+	})
 	if err != nil && order.Verify && x.ctx.Err() == nil {
 		return invalid("the log of %s fails verification: %v", x.name, err)
 	}
