@@ -27,7 +27,7 @@ const settingsTemplate = `# What this agent may do. Each key can only narrow wha
 # tools: [list_ssh_hosts, ssh_read_file, ssh_list_files]   # default: all
 # max_cents: 100                   # for one request; no flag or tool can raise it
 # daily_cap_cents: 500             # on all devices together, each UTC day
-# cosigners: [VKEY]                # show no result that these witnesses have not cosigned
+# cosigners: []                    # witnesses' keys; no result is shown until each has cosigned
 
 # middleware:                      # in order
 #   - refuse: "git push*--force*"
