@@ -14,8 +14,9 @@ import (
 )
 
 // DefaultStreamBytes is how large a stream grows before the log goes on in the
-// next. It bounds what JetStream checks after a crash, and what it caches.
-const DefaultStreamBytes = 16 << 20
+// next. It bounds what JetStream checks after a crash, and what it caches:
+// a stream stays within one of its 8 MiB blocks, each of which it holds whole in memory.
+const DefaultStreamBytes = 6 << 20
 
 // archiver moves full streams to files, one at a time, beside the writer.
 type archiver struct {

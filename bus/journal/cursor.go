@@ -14,7 +14,7 @@ import (
 const (
 	// A reader asks for at most this many frames, and this many bytes of them, at a time.
 	batchFrames = 512
-	batchBytes  = 2 << 20
+	batchBytes  = 1 << 20
 	// fetchWait is how long a stored frame may take to come before it is looked for.
 	fetchWait = time.Second
 	// consumerIdle is when the server forgets a reader that has stopped asking.

@@ -9,7 +9,7 @@ import (
 // The newest frames are kept in memory, up to these bounds.
 const (
 	recentFrames = 256
-	recentBytes  = 2 << 20
+	recentBytes  = 1 << 20
 )
 
 // recent is the end of the log. A frame is in it once it is synced, and so

@@ -22,7 +22,7 @@ import (
 const (
 	logDevice   = "long"
 	logRequests = 1_000_000
-	// logCalls are real, and come last. They fill a stream, so that the daemon archives one while it serves.
+	// logCalls are real, and come last. They fill streams, so that the daemon archives while it serves.
 	logCalls    = 8000
 	logReceipts = 200
 	logRestarts = 5
