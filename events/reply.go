@@ -27,8 +27,15 @@ type Reply struct {
 	Rows      []Row      `json:"rows,omitempty"`
 	Events    []EventRow `json:"events,omitempty"`
 	Report    *Report    `json:"report,omitempty"`
+	Progress  *Progress  `json:"progress,omitempty"`
+	Totals    []Total    `json:"totals,omitempty"`
+	Absent    *Tree      `json:"absent,omitempty"`
+	Changes   []Change   `json:"changes,omitempty"`
+	Replayed  *Replayed  `json:"replayed,omitempty"`
 	Frames    [][]byte   `json:"frames,omitempty"`
 	Archive   *Archive   `json:"archive,omitempty"`
+
+	Exported []ExportLine `json:"exported,omitempty"`
 }
 
 // FaultKind tells a caller what to do about a fault.
@@ -172,6 +179,8 @@ type EventRow struct {
 	Stage  Stage  `json:"stage"`
 	Kind   Kind   `json:"event"`
 	Detail string `json:"detail,omitempty"`
+	// Elapsed is the microseconds since its request arrived.
+	Elapsed int64 `json:"elapsed_us"`
 }
 
 // Report is what a verification of a whole log found in order.
@@ -184,4 +193,6 @@ type Report struct {
 	Captured   int64  `json:"captured_cents"`
 	Unpaid     int64  `json:"unpaid"`
 	Checkpoint string `json:"checkpoint"`
+	// Anchors has the latest anchoring of each, which covers those before it.
+	Anchors []Recheck `json:"anchors,omitempty"`
 }

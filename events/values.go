@@ -84,6 +84,9 @@ func (s *Signed[T]) SignedBy(key identity.Key) bool {
 	return key.Verify(signedBytes(&s.Body), s.Signature)
 }
 
+// Message returns the bytes that the signature is over.
+func (s *Signed[T]) Message() []byte { return signedBytes(&s.Body) }
+
 func signedBytes[T Statement](body *T) []byte {
 	return append([]byte("qalsh v1 "+(*body).Label()+"\x00"), codec.Encode(body)...)
 }

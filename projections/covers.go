@@ -34,7 +34,7 @@ func (s *State) FirstCover(anchor string, leaf int64) (*events.Cover, error) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	for prefix := coversPrefix(anchor); ; {
-		value, err := s.index.first(prefix, numbered(prefix, uint64(leaf+1)))
+		_, value, err := s.index.first(prefix, numbered(prefix, uint64(leaf+1)))
 		if value == nil {
 			return nil, err
 		}
@@ -51,7 +51,7 @@ func (s *State) AnchorNames() (names []string, err error) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	for from := coversKind; ; {
-		value, err := s.index.first(coversKind, from)
+		_, value, err := s.index.first(coversKind, from)
 		if value == nil {
 			return names, err
 		}

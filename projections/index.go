@@ -74,9 +74,8 @@ func (x *index) last(prefix string, n int) ([][]byte, error) {
 	return values, err
 }
 
-// first returns the value of the least key under a prefix that is at least from, or nil.
-func (x *index) first(prefix, from string) (value []byte, err error) {
-	var least string
+// first returns the least key under a prefix that is at least from, and its value, or "" and nil.
+func (x *index) first(prefix, from string) (least string, value []byte, err error) {
 	err = x.view(func(bucket *bolt.Bucket) {
 		if key, stored := bucket.Cursor().Seek([]byte(from)); bytes.HasPrefix(key, []byte(prefix)) {
 			least, value = string(key), bytes.Clone(stored)
@@ -89,7 +88,7 @@ func (x *index) first(prefix, from string) (value []byte, err error) {
 			}
 		}
 	}
-	return value, err
+	return least, value, err
 }
 
 func (x *index) view(read func(*bolt.Bucket)) error {

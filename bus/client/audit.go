@@ -22,17 +22,3 @@ func (o *Operator) Answer(ctx context.Context, order *events.AuditOrder, each fu
 		return each(r.Reply)
 	})
 }
-
-// Verify has the device check its whole log, and returns what it found in order.
-func (o *Operator) Verify(ctx context.Context) (report *events.Report, err error) {
-	err = o.Answer(ctx, &events.AuditOrder{Verify: true}, func(r *events.Reply) error {
-		if r.Report != nil {
-			report = r.Report
-		}
-		return nil
-	})
-	if err == nil && report == nil {
-		err = o.link.unexpected()
-	}
-	return report, err
-}

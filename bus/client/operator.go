@@ -136,11 +136,6 @@ func (o *Operator) Audit(ctx context.Context, follow bool, each func(*events.Row
 	return o.stream(ctx, events.Order{Audit: &events.AuditOrder{Follow: follow}}, func(r *reply) error { return forEach(r.Rows, each) })
 }
 
-// AuditEvents is Audit for single events.
-func (o *Operator) AuditEvents(ctx context.Context, follow bool, each func(*events.EventRow) error) error {
-	return o.stream(ctx, events.Order{Audit: &events.AuditOrder{Events: true, Follow: follow}}, func(r *reply) error { return forEach(r.Events, each) })
-}
-
 func forEach[T any](items []T, each func(*T) error) error {
 	for i := range items {
 		if err := each(&items[i]); err != nil {

@@ -3,6 +3,8 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
+	"strings"
 	"sync"
 
 	"github.com/spf13/cobra"
@@ -11,56 +13,103 @@ import (
 	"qalsh/cmd/qalsh/device"
 	"qalsh/events"
 	"qalsh/events/identity"
+	"qalsh/stages/audit"
 )
 
+// auditFlags are an order, and the files that go with it.
+type auditFlags struct {
+	events.AuditOrder
+	exportTo, draftPath string
+}
+
 func (c *cli) auditCommand() *cobra.Command {
-	var order events.AuditOrder
+	var a auditFlags
 	cmd := &cobra.Command{
-		Use:   "audit [DEVICE]",
-		Short: "Read or verify the log of requests",
+		Use:   "audit [DEVICE[,DEVICE...]]",
+		Short: "Read, verify, export or replay the log of requests",
 		Long: `Print a line for each request in a device's log, refusals too. That takes the device's home, or an operator;
 any other caller sees its own stored receipts. With no DEVICE it covers each device in this home, and the
-agent's receipts from all others. --verify exits 1 if anything does not verify.`,
-		Example: `  qalsh audit
+agent's receipts from all others. --verify and --replay exit 1 if they find anything wrong.
+
+A TIME is RFC 3339, a date such as 2027-01-31 (with 14:30 if you like, in UTC), or how long ago: 90m, 24h, 7d.
+Filters combine. One that is repeated, or is a list with commas, matches any of its values.`,
+		Example: `  qalsh audit --since 24h --status refused
   qalsh audit --verify
-  qalsh audit devbox --follow --json`,
+  qalsh audit devbox --follow --json
+  qalsh audit --export january.jsonl --since 2027-01-01 --until 2027-02-01
+  qalsh audit devbox --replay --policy stricter.yaml`,
 		Args: cobra.MatchAll(operands(0, 1), func(*cobra.Command, []string) error {
-			if order.Verify && (order.Follow || order.Events) {
-				return errors.New("--verify checks all that is in the log now, and takes neither --follow nor --events")
-			}
-			return nil
+			a.Events = a.Events || a.Filter.ID != ""
+			return audit.Check(&a.AuditOrder)
 		}),
 		ValidArgsFunction: completeDevice,
-		RunE: c.run(func(ctx context.Context, args []string) error {
-			scope, err := c.auditScope(ctx, optional(args, 0), order.Follow || order.Events)
-			switch {
-			case err != nil:
-				return err
-			case order.Verify:
-				return c.verifyAudit(ctx, scope)
-			case order.Follow:
-				return c.followLogs(ctx, scope.logs, order)
-			}
-			err = c.inspectEach(ctx, scope.logs, func(operator *client.Operator) error {
-				return c.printLog(ctx, operator, order, new(sync.Mutex))
-			})
-			return errors.Join(err, c.printReceipts(ctx, scope))
-		}),
+		RunE:              c.run(func(ctx context.Context, args []string) error { return c.audit(ctx, optional(args, 0), &a) }),
 	}
 	flags := cmd.Flags()
-	flags.BoolVar(&order.Verify, "verify", false, "check every signature, hash, proof and payment")
-	flags.BoolVarP(&order.Follow, "follow", "f", false, "go on as the log grows")
-	flags.BoolVar(&order.Events, "events", false, "print a line for each stage's event")
+	flags.BoolVar(&a.Verify, "verify", false, "check every signature, hash, proof and payment, and ask each anchor again")
+	flags.BoolVarP(&a.Follow, "follow", "f", false, "go on as the log grows")
+	flags.BoolVar(&a.Events, "events", false, "print a line for each stage's event")
+	flags.BoolVar(&a.Totals, "totals", false, "print sums by caller and command")
+	flags.BoolVar(&a.Replay, "replay", false, "rebuild all state from the log, and judge each request again; nothing runs")
+	flags.Func("policy", "with --replay, list the requests that the policy in `FILE` would judge differently", func(path string) error {
+		a.draftPath, a.Draft = path, &events.PolicyChange{}
+		return checkFileName(path)
+	})
+	flags.Func("export", "write the transcripts to `FILE`, with proof that none is missing; - is standard output", func(path string) error {
+		a.exportTo, a.Export = path, true
+		return checkFileName(path)
+	})
+	filterFlags(flags, &a.Filter)
 	c.addArchiveFlag(cmd)
 	return cmd
 }
 
+func checkFileName(path string) error {
+	if path == "" || strings.HasPrefix(path, "--") {
+		return errors.New("give the name of a file")
+	}
+	return nil
+}
+
+func (c *cli) audit(ctx context.Context, named string, a *auditFlags) error {
+	order := &a.AuditOrder
+	scope, err := c.auditScope(ctx, named, a.Follow || a.Events || a.Export || a.Replay)
+	switch {
+	case err != nil:
+		return err
+	case a.Verify:
+		return c.verifyAudit(ctx, scope)
+	case a.Export:
+		return c.exportLogs(ctx, scope.logs, order, a.exportTo)
+	case a.Replay:
+		return c.replayLogs(ctx, scope.logs, order, a.draftPath)
+	case a.Totals:
+		return c.printTotals(ctx, scope, order)
+	case a.Follow:
+		return c.followLogs(ctx, scope.logs, order)
+	}
+	printed := &printing{}
+	err = c.eachLog(ctx, scope.logs, func(log auditLog) error { return c.printLog(ctx, log, order, printed) })
+	if err == nil && a.Filter.ID != "" && printed.lines == 0 {
+		return fmt.Errorf("no request %s is in the log of %s: `qalsh audit` lists those that are", a.Filter.ID, strings.Join(scope.logs, " or "))
+	}
+	return errors.Join(err, c.eachReceipt(ctx, scope, &a.Filter, func(stored *client.Receipt) {
+		c.printRequest(&stored.Transcript, stored.Result, true)
+	}))
+}
+
+// printing is held while a line is written.
+type printing struct {
+	sync.Mutex
+	lines int64
+}
+
 // followLogs follows several logs at once. One that fails is reported, and the others go on.
-func (c *cli) followLogs(ctx context.Context, names []string, order events.AuditOrder) error {
+func (c *cli) followLogs(ctx context.Context, names []string, order *events.AuditOrder) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	var (
-		printing  sync.Mutex
+		printed   printing
 		following sync.WaitGroup
 		remaining = len(names)
 		last      error
@@ -70,9 +119,9 @@ func (c *cli) followLogs(ctx context.Context, names []string, order events.Audit
 			if c.home.Has(identity.Device, name) {
 				_ = device.Wake(ctx, c.home, name) // one that is not being served says so below
 			}
-			err := c.inspect(ctx, name, func(operator *client.Operator) error { return c.printLog(ctx, operator, order, &printing) })
-			printing.Lock()
-			defer printing.Unlock()
+			err := c.openLog(ctx, name, func(log auditLog) error { return c.printLog(ctx, log, order, &printed) })
+			printed.Lock()
+			defer printed.Unlock()
 			remaining--
 			switch last = err; {
 			case c.out.Flush() != nil:
@@ -89,32 +138,30 @@ func (c *cli) followLogs(ctx context.Context, names []string, order events.Audit
 	return last
 }
 
-func (c *cli) printLog(ctx context.Context, operator *client.Operator, order events.AuditOrder, printing *sync.Mutex) error {
-	emit := func(write func()) error {
-		printing.Lock()
-		defer printing.Unlock()
-		if write(); order.Follow {
+func (c *cli) printLog(ctx context.Context, log auditLog, order *events.AuditOrder, printed *printing) error {
+	return log.answer(ctx, order, func(reply *events.Reply) error {
+		printed.Lock()
+		defer printed.Unlock()
+		for i := range reply.Events {
+			c.printEvent(log.name, &reply.Events[i], order.Filter.ID != "")
+		}
+		for i := range reply.Rows {
+			row := &reply.Rows[i]
+			result := row.Transcript.Result(row.Transcript.Hash(), row.Index, row.TreeSize)
+			if row.Anchor != nil {
+				result.Anchor, row.Anchor.Cosigners = row.Anchor, listOf(row.Anchor.Cosigners)
+			}
+			c.printRequest(&row.Transcript, result, row.Paid)
+		}
+		if printed.lines += int64(len(reply.Events) + len(reply.Rows)); order.Follow {
 			return c.out.Flush()
 		}
 		return c.writeError()
-	}
-	if order.Events {
-		return operator.AuditEvents(ctx, order.Follow, func(row *events.EventRow) error {
-			return emit(func() { c.printEvent(operator.Device(), row) })
-		})
-	}
-	return operator.Audit(ctx, order.Follow, func(row *events.Row) error {
-		t := &row.Transcript
-		result := t.Result(t.Hash(), row.Index, row.TreeSize)
-		if row.Anchor != nil {
-			result.Anchor = row.Anchor
-		}
-		return emit(func() { c.printRequest(t, result, row.Paid) })
 	})
 }
 
-// printReceipts goes on past a damaged receipt, and fails at the end.
-func (c *cli) printReceipts(ctx context.Context, scope auditScope) (failure error) {
+// eachReceipt goes on past a damaged receipt, and fails at the end.
+func (c *cli) eachReceipt(ctx context.Context, scope auditScope, filter *events.Filter, each func(*client.Receipt)) (failure error) {
 	if scope.agent == "" {
 		return nil
 	}
@@ -127,9 +174,9 @@ func (c *cli) printReceipts(ctx context.Context, scope auditScope) (failure erro
 		if err != nil {
 			c.say("%v", err)
 			failure = exitStatus(exitCheckFailed)
-		} else if scope.covers(stored.Result.Device, stored.DeviceKey.Fingerprint()) {
-			// A receipt verifies only if the hold that this agent's voucher allowed covers its cost.
-			c.printRequest(&stored.Transcript, stored.Result, true)
+		} else if scope.covers(stored.Result.Device, stored.DeviceKey.Fingerprint()) && audit.Matches(filter, &stored.Transcript, true) {
+			// A receipt verifies only if the hold that this agent's voucher allowed covers its cost, so it counts as paid.
+			each(stored)
 		}
 		if err := errors.Join(ctx.Err(), c.writeError()); err != nil {
 			return err

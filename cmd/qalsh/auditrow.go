@@ -41,6 +41,9 @@ func (c *cli) printRequest(t *events.Transcript, result *events.Result, paid boo
 	if t.Approval != nil {
 		marks = append(marks, "approved by "+text.Quote(t.Approval.By))
 	}
+	if result.Anchor != nil && result.Anchor.State != events.Logged {
+		marks = append(marks, text.Quote(string(result.Anchor.State)))
+	}
 	status := statusText(t.Status, t.Exit)
 	if len(marks) > 0 {
 		status += " (" + strings.Join(marks, ", ") + ")"
@@ -49,7 +52,8 @@ func (c *cli) printRequest(t *events.Transcript, result *events.Result, paid boo
 		clock(t.Received), text.Quote(t.DeviceName), text.Quote(t.CallerName), text.Quote(result.ID), cents(t.Cost), status, &t.Action)
 }
 
-func (c *cli) printEvent(name string, row *events.EventRow) {
+// printEvent adds, if timed, how long after its request's arrival the event came.
+func (c *cli) printEvent(name string, row *events.EventRow, timed bool) {
 	if c.json {
 		c.printJSON(struct {
 			Device string `json:"device"`
@@ -63,7 +67,11 @@ func (c *cli) printEvent(name string, row *events.EventRow) {
 		}
 		return text.Quote(word)
 	}
+	when := clock(row.At)
+	if timed {
+		when += fmt.Sprintf(" %+12.3f ms", float64(row.Elapsed)/1000)
+	}
 	line := fmt.Sprintf("%s  %-8s %-8s %-24s %-9s %-13s %s",
-		clock(row.At), name, cell(row.Caller), cell(row.ID), cell(string(row.Stage)), cell(string(row.Kind)), text.Visible(row.Detail))
+		when, name, cell(row.Caller), cell(row.ID), cell(string(row.Stage)), cell(string(row.Kind)), text.Visible(row.Detail))
 	c.printf("%s\n", strings.TrimRight(line, " "))
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"qalsh/bus/client"
 	"qalsh/events/identity"
@@ -19,10 +20,13 @@ type auditScope struct {
 }
 
 func (c *cli) auditScope(ctx context.Context, named string, needsLog bool) (auditScope, error) {
+	if strings.Contains(named, ",") {
+		return c.auditScopeOfList(ctx, strings.Split(named, ","), needsLog)
+	}
 	if needsLog {
 		logs, err := c.operable(named)
 		if err != nil {
-			err = fmt.Errorf("--follow and --events read a device's own log, and %w", err)
+			err = fmt.Errorf("--follow, --events, --id, --export and --replay read a device's own log, and %w", err)
 		}
 		return auditScope{logs: logs}, err
 	}
@@ -46,6 +50,32 @@ func (c *cli) auditScope(ctx context.Context, named string, needsLog bool) (audi
 		}
 	}
 	return auditScope{logs, agent, func(_, id string) bool { return !slices.Contains(ownIDs, id) }}, err
+}
+
+func (c *cli) auditScopeOfList(ctx context.Context, names []string, needsLog bool) (auditScope, error) {
+	var all auditScope
+	var stored []string
+	for i, name := range names {
+		if err := identity.CheckName(identity.Device, name); err != nil {
+			return all, err
+		}
+		if slices.Contains(names[:i], name) {
+			continue
+		}
+		scope, err := c.auditScope(ctx, name, needsLog)
+		switch {
+		case err != nil:
+			return all, err
+		case scope.agent == "":
+			all.logs = append(all.logs, scope.logs...)
+		case all.agent != "" && all.agent != scope.agent:
+			return all, fmt.Errorf("the receipts of those devices belong to both %s and %s: choose one with --as", all.agent, scope.agent)
+		default:
+			all.agent, stored = scope.agent, append(stored, name)
+		}
+	}
+	all.covers = func(name, _ string) bool { return slices.Contains(stored, name) }
+	return all, nil
 }
 
 func (c *cli) auditScopeOf(ctx context.Context, named string) (auditScope, error) {

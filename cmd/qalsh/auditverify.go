@@ -1,49 +1,149 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 
 	"qalsh/bus/client"
 	"qalsh/events"
+	"qalsh/events/identity"
+	"qalsh/events/receipt"
 	"qalsh/events/text"
 )
 
+// findBatch trees go in one order.
+const findBatch = 16_000
+
 // verifyAudit prints a line for each log, and for each device's receipts, and goes on past one that fails.
-func (c *cli) verifyAudit(ctx context.Context, scope auditScope) (failure error) {
-	failed := func(err error) {
-		switch {
-		case err == nil:
-		case errors.Is(err, client.ErrKeyChanged):
-			failure = c.checkFailed(exitKeyChanged, err)
-		case errors.Is(err, client.ErrUnreachable) || ctx.Err() != nil:
-			failure = c.checkFailed(exitFailure, err) // nothing has been found wrong
-		default:
-			failure = c.checkFailed(exitCheckFailed, err)
-		}
-	}
-	for _, name := range scope.logs {
-		failed(c.inspect(ctx, name, func(operator *client.Operator) error { return c.verifyLog(ctx, operator) }))
-	}
+func (c *cli) verifyAudit(ctx context.Context, scope auditScope) error {
+	failure := c.checkLogs(ctx, scope.logs, func(log auditLog) error { return c.verifyLog(ctx, log) })
 	if scope.agent != "" {
-		failed(c.verifyReceipts(scope))
+		failure = cmp.Or(c.auditFailed(ctx, c.verifyReceipts(scope)), failure)
 	}
 	return failure
 }
 
-func (c *cli) verifyLog(ctx context.Context, operator *client.Operator) error {
-	report, err := operator.Verify(ctx)
+func (c *cli) checkLogs(ctx context.Context, names []string, check func(auditLog) error) (failure error) {
+	for _, name := range names {
+		if failure = cmp.Or(c.auditFailed(ctx, c.openLog(ctx, name, check)), failure); ctx.Err() != nil {
+			break
+		}
+	}
+	return failure
+}
+
+func (c *cli) auditFailed(ctx context.Context, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, client.ErrKeyChanged):
+		return c.checkFailed(exitKeyChanged, err)
+	case errors.Is(err, client.ErrUnreachable) || ctx.Err() != nil:
+		return c.checkFailed(exitFailure, err) // nothing has been found wrong
+	}
+	return c.checkFailed(exitCheckFailed, err)
+}
+
+func (c *cli) verifyLog(ctx context.Context, log auditLog) error {
+	var report *events.Report
+	err := c.withProgress(ctx, log, &events.AuditOrder{Verify: true}, func(reply *events.Reply) error {
+		report = cmp.Or(reply.Report, report)
+		return nil
+	})
+	if err != nil || report == nil {
+		return cmp.Or(err, log.unfinished())
+	}
+	found, err := c.findReceipts(ctx, log)
 	if err != nil {
 		return err
+	}
+	var more strings.Builder
+	if found > 0 {
+		fmt.Fprintf(&more, "; it holds the %s in this home", counted(found, "receipt"))
+	}
+	for _, anchor := range report.Anchors {
+		if anchor.Checked {
+			fmt.Fprintf(&more, "; %s confirms the first %d", text.Visible(anchor.Name), anchor.Entries)
+		}
 	}
 	c.report(struct {
 		OK bool `json:"ok"`
 		*events.Report
-	}{true, report}, "%s: log verified: %s (%d refused, %d unpaid, %d more under way) in %s, %s captured",
-		operator.Device(), counted(report.Requests, "request"), report.Refusals, report.Unpaid, report.Open,
-		counted(int64(report.Frames), "frame"), cents(report.Captured))
+		Found int64 `json:"receipts_found"`
+	}{true, report, found}, "%s: log verified: %s (%d refused, %d unpaid, %d more under way) in %s, %s captured%s",
+		log.name, counted(report.Requests, "request"), report.Refusals, report.Unpaid, report.Open,
+		counted(int64(report.Frames), "frame"), cents(report.Captured), &more)
+	for _, anchor := range report.Anchors {
+		if !anchor.Checked {
+			c.say("warning: %s: anchor %s: %s", log.name, anchor.Name, anchor.Reason)
+		}
+	}
 	return nil
+}
+
+// findReceipts checks that the log holds each receipt that an agent of this home has from it. A
+// receipt proves its place in its checkpoint's tree, so it is enough that the log had that tree.
+func (c *cli) findReceipts(ctx context.Context, log auditLog) (found int64, err error) {
+	agents, err := c.home.Names(identity.Agent)
+	if err != nil {
+		return 0, err
+	}
+	search := receiptSearch{log: log}
+	for _, agent := range agents {
+		caller, err := c.openAgent(agent)
+		if err != nil {
+			return 0, err
+		}
+		if err := errors.Join(search.through(ctx, caller), caller.Close()); err != nil {
+			return 0, err
+		}
+	}
+	return search.count, nil
+}
+
+// receiptSearch gathers the trees to ask a log about, and the request of each.
+type receiptSearch struct {
+	log   auditLog
+	trees []events.Tree
+	ids   []string
+	count int64
+}
+
+func (s *receiptSearch) through(ctx context.Context, caller *client.Client) error {
+	for stored, err := range caller.Receipts() {
+		if err != nil {
+			return fmt.Errorf("the receipts of %s fail verification: %w", caller.Agent(), err)
+		}
+		if stored.DeviceKey != s.log.key {
+			continue
+		}
+		tree, err := receipt.OpenCheckpoint(stored.Checkpoint, stored.DeviceKey)
+		if s.trees, s.ids, s.count = append(s.trees, tree), append(s.ids, stored.Result.ID), s.count+1; err == nil && len(s.trees) == findBatch {
+			err = s.ask(ctx, caller.Agent())
+		}
+		if err := cmp.Or(err, ctx.Err()); err != nil {
+			return err
+		}
+	}
+	return s.ask(ctx, caller.Agent())
+}
+
+func (s *receiptSearch) ask(ctx context.Context, agent string) error {
+	trees, ids := s.trees, s.ids
+	if s.trees, s.ids = nil, nil; len(trees) == 0 {
+		return nil
+	}
+	return s.log.answer(ctx, &events.AuditOrder{Find: trees}, func(reply *events.Reply) error {
+		if reply.Absent == nil {
+			return nil
+		}
+		return fmt.Errorf("the log of %s fails verification: it lacks the %d entries that the device signed in the receipt of %s for %s: it was cut short, rewritten or forked",
+			s.log.name, reply.Absent.Size, agent, ids[max(0, slices.Index(trees, *reply.Absent))])
+	})
 }
 
 func (c *cli) verifyReceipts(scope auditScope) error {

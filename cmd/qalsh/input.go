@@ -33,22 +33,30 @@ func await[T any](ctx context.Context, read func() (T, error)) (T, error) {
 
 // readInput reads a file, or standard input for "-". It stops at the first byte past the limit.
 func readInput(ctx context.Context, path string, limit int64, instead string) ([]byte, error) {
-	return await(ctx, func() ([]byte, error) {
-		source, name := os.Stdin, "standard input"
-		if path != "-" {
-			file, err := os.Open(path)
-			if err != nil {
-				return nil, err
-			}
-			defer file.Close()
-			source, name = file, path
+	return useInput(ctx, path, func(source io.Reader, name string) ([]byte, error) { return readUpTo(source, name, limit, instead) })
+}
+
+// useInput opens a file, or takes standard input for "-".
+func useInput[T any](ctx context.Context, path string, read func(source io.Reader, name string) (T, error)) (T, error) {
+	return await(ctx, func() (none T, _ error) {
+		if path == "-" {
+			return read(os.Stdin, "standard input")
 		}
-		data, err := io.ReadAll(io.LimitReader(source, limit+1))
-		if int64(len(data)) > limit {
-			return nil, fmt.Errorf("%s is over the limit of %d bytes: %s", name, limit, instead)
+		file, err := os.Open(path)
+		if err != nil {
+			return none, err
 		}
-		return data, err
+		defer file.Close()
+		return read(file, path)
 	})
+}
+
+func readUpTo(source io.Reader, name string, limit int64, instead string) ([]byte, error) {
+	data, err := io.ReadAll(io.LimitReader(source, limit+1))
+	if int64(len(data)) > limit {
+		return nil, fmt.Errorf("%s is over the limit of %d bytes: %s", name, limit, instead)
+	}
+	return data, err
 }
 
 // askYes puts a question at the terminal. Without one it reads standard input, if that is free.

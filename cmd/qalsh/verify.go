@@ -26,24 +26,26 @@ const (
 )
 
 func (c *cli) verifyCommand() *cobra.Command {
-	var given string
+	var given []string
 	cmd := &cobra.Command{
 		Use:   "verify FILE",
-		Short: "Verify a receipt offline",
-		Long: `Verify a receipt's signatures, its place in the device's log and its cost, offline. FILE may be - for standard input.
+		Short: "Verify a receipt or an export offline",
+		Long: `Verify a receipt's signatures, its place in the device's log and its cost, offline. For a file from audit --export,
+verify each request so, and that none is missing. FILE may be - for standard input.
 The key that signed is compared with --key, or else with this home's pins. With neither, it is only the file's own claim.
 So is a witness, unless --cosigner or an agent's settings name it, and a transaction, unless --chain gives a node to ask.
-Exits 1 if the receipt does not verify, and 4 if the key is not the one that was given or pinned.`,
+Exits 1 if the file does not verify, and 4 if the key is not the one that was given or pinned.`,
 		Example: `  qalsh receipt first | qalsh verify -
-  qalsh verify first.json --key 5d41402abc4b2a76b9719d911017c592`,
+  qalsh verify first.json --key 5d41402abc4b2a76b9719d911017c592
+  qalsh verify january.jsonl`,
 		Args: operands(1, 1),
 		RunE: c.runAnywhere(func(ctx context.Context, args []string) error { return c.verify(ctx, args[0], given) }),
 	}
 	cmd.Flags().StringArrayVar(&c.chainURLs, "chain", nil, "read the receipt's transaction back from the node at this `URL`; may be repeated")
-	cmd.Flags().Func("key", "the device's signing `KEY` in hex, or its id as qalsh hosts shows it", func(value string) error {
-		given = strings.ToLower(value)
+	cmd.Flags().Func("key", "the device's signing `KEY` in hex, or its id as qalsh hosts shows it; repeat it for each device of an export", func(value string) error {
+		given = append(given, strings.ToLower(value))
 		var key identity.Key
-		if _, err := hex.DecodeString(given); err != nil || len(given) != len(key.String()) && len(given) != len(key.Fingerprint()) {
+		if _, err := hex.DecodeString(value); err != nil || len(value) != len(key.String()) && len(value) != len(key.Fingerprint()) {
 			return errors.New("use the 64 hex digits of a signing key, or the 32 of a device's id")
 		}
 		return nil
@@ -51,11 +53,7 @@ Exits 1 if the receipt does not verify, and 4 if the key is not the one that was
 	return cmd
 }
 
-func (c *cli) verify(ctx context.Context, path, given string) error {
-	data, err := readInput(ctx, path, receipt.MaxFileBytes, "it is not a receipt")
-	if err != nil {
-		return err
-	}
+func (c *cli) verifyReceipt(ctx context.Context, data []byte, given []string) error {
 	parsed, key, err := receipt.Parse(data)
 	var result *events.Result
 	if err == nil {
@@ -64,7 +62,7 @@ func (c *cli) verify(ctx context.Context, path, given string) error {
 	if err != nil {
 		return c.checkFailed(exitCheckFailed, fmt.Errorf("the receipt does not verify: %w", err))
 	}
-	why, err := trustIn(key, result.Device, given)
+	why, err := trustIn(key, result.Device, givenFor(key, given))
 	if errors.Is(err, client.ErrKeyChanged) {
 		return c.checkFailed(exitKeyChanged, err)
 	}

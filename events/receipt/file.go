@@ -41,14 +41,18 @@ func Marshal(r *events.Receipt, device identity.Key) []byte { return must(marsha
 
 func marshal(r *events.Receipt, device identity.Key) ([]byte, error) {
 	inclusion := proof.TLogProof{Index: uint64(r.Index), Hashes: convert[[32]byte](r.Inclusion), Checkpoint: []byte(r.Checkpoint)}
-	var out bytes.Buffer
-	encoder := json.NewEncoder(&out)
-	encoder.SetEscapeHTML(false)
-	err := encoder.Encode(&file{
+	return marshalLine(&file{
 		ID: r.Transcript.Request.Body.ID, Version: fileVersion, Device: device,
 		Hash: r.Transcript.Hash(), Transcript: &r.Transcript, Proof: string(inclusion.Marshal()),
 		Anchors: r.Anchors, Awaited: r.Awaited,
 	})
+}
+
+func marshalLine[T any](value *T) ([]byte, error) {
+	var out bytes.Buffer
+	encoder := json.NewEncoder(&out)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(value)
 	return escapeUnsafe(bytes.TrimSuffix(out.Bytes(), []byte("\n"))), err
 }
 

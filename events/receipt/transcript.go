@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"qalsh/events"
+	"qalsh/events/checks"
 	"qalsh/events/identity"
 	"qalsh/events/text"
 )
@@ -14,10 +15,29 @@ const (
 	maxSignal = 127
 )
 
+var errNotSigned = errors.New("the transcript's request is not signed by its caller")
+
 // CheckTranscript checks all that a transcript can prove alone: that its caller
 // signed this action for this device, that what the device wrote is safe to
 // show, and that its status and cost are possible.
 func CheckTranscript(t *events.Transcript, device identity.Key) error {
+	err := checkUnsigned(t, device)
+	if err == nil && !t.Request.SignedBy(t.Request.Body.Caller) {
+		return errNotSigned
+	}
+	return err
+}
+
+// CheckInBatch is CheckTranscript for one of many, and leaves the signature to the batch.
+func CheckInBatch(t *events.Transcript, device identity.Key, batch *checks.Signatures) error {
+	err := checkUnsigned(t, device)
+	if err == nil {
+		batch.Expect(t.Request.Body.Caller, t.Request.Message(), t.Request.Signature, errNotSigned)
+	}
+	return err
+}
+
+func checkUnsigned(t *events.Transcript, device identity.Key) error {
 	for _, version := range []int64{t.Version, t.Request.Body.Version} {
 		if version != events.Version {
 			return fmt.Errorf("the transcript has format version %d and this release reads %d: upgrade qalsh if a later release wrote it", version, events.Version)
@@ -44,8 +64,6 @@ func checkRequest(t *events.Transcript, device identity.Key) error {
 		return fmt.Errorf("the request was addressed to device %s, not %s", header.Device.Fingerprint(), device.Fingerprint())
 	case header.Shown != events.HashOf(&t.Action):
 		return errors.New("the transcript's action is not the one that its caller signed")
-	case !t.Request.SignedBy(header.Caller):
-		return errors.New("the transcript's request is not signed by its caller")
 	}
 	return nil
 }

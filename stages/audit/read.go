@@ -29,17 +29,18 @@ func (l Log) Rows(ctx context.Context, follow bool, send func([]events.Row) erro
 
 // Events gives send every event, without the values that only the sealed log may hold.
 func (l Log) Events(ctx context.Context, follow bool, send func([]events.EventRow) error) error {
-	return inBatches(ctx, l, follow, send, func(commit *events.Commit, record *events.Record, request *projections.Request) (rows []events.EventRow, bytes int) {
+	return inBatches(ctx, l, follow, send, l.picked(func(commit *events.Commit, record *events.Record, request *projections.Request) (rows []events.EventRow, bytes int) {
 		for i := range record.Events {
 			e := &record.Events[i]
 			row := events.EventRow{Frame: commit.First, At: e.At, ID: record.Ref.ID, Stage: e.Stage(), Kind: e.Kind, Detail: detail(e, request)}
 			if request != nil {
 				row.Caller = request.Arrival.CallerName
+				row.Elapsed = int64(e.At - request.Received)
 			}
 			rows, bytes = append(rows, row), bytes+len(row.Detail)
 		}
 		return rows, bytes
-	})
+	}))
 }
 
 func inBatches[T any](
@@ -64,6 +65,9 @@ func inBatches[T any](
 			request, err := execlog.Apply(&commit.Records[i])
 			if err != nil {
 				return fmt.Errorf("frame %d: %w", commit.First, err)
+			}
+			if request != nil && l.indexes != nil {
+				request.Index = l.indexes[request.Ref]
 			}
 			items, bytes := itemsOf(commit, &commit.Records[i], request)
 			batch, size = append(batch, items...), size+bytes

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"qalsh/events"
+	"qalsh/events/checks"
 	"qalsh/events/identity"
 	"qalsh/events/receipt"
 	"qalsh/projections"
@@ -22,40 +23,78 @@ type verifier struct {
 	balances *balances.Balances
 	tree     merkle.Frontier
 	report   events.Report
+
+	state  *projections.State // the live one, or else one that is rebuilt alongside
+	covers covers
+	queue  checks.Queue
+
+	// These are about the record in hand. earlier is the weight of its request's earlier records.
+	at       place
+	deferred []func(*checks.Signatures) error
+	earlier  int
 }
 
-// Verify checks every frame, signature, transcript and payment, and that the
-// tree which callers are shown is the log's. An error names the first bad entry.
-func (l Log) Verify(ctx context.Context) (*events.Report, error) {
-	v := &verifier{Log: l, device: l.Key, balances: balances.New(), report: events.Report{Device: l.Device}}
-	if err := l.Commits(ctx, false, v.commit); err != nil {
+// Verify checks every frame, signature, transcript, payment and anchoring, and that
+// the tree which callers are shown is the log's. An error names the first bad entry.
+func (l Log) Verify(ctx context.Context) (_ *events.Report, err error) {
+	v := &verifier{Log: l, device: l.Key, balances: balances.Restore(balances.Snapshot{OnceByID: true}), report: events.Report{Device: l.Device}}
+	if v.state = l.State; v.state == nil {
+		if v.state, err = projections.Scratch(); err != nil {
+			return nil, err
+		}
+		defer v.state.Close()
+	}
+	if err := v.queue.Wait(l.Commits(ctx, false, v.commit)); err != nil {
 		return nil, err
 	}
 	rebuilt := v.tree.Head()
-	if l.State == nil {
-		v.report.Open, v.report.Checkpoint = int64(v.execlog.Open()), l.Checkpoint
-		return &v.report, nil
+	if served, err := v.state.Tree.At(rebuilt.Size); err != nil || served != rebuilt {
+		return nil, fmt.Errorf("the tree that receipts come from is not the log's at size %d: %s", rebuilt.Size, rebuildCache)
 	}
-	served, err := l.State.Tree.At(rebuilt.Size)
-	if err != nil || served != rebuilt {
-		return nil, fmt.Errorf("the tree that receipts come from is not the log's at size %d: stop the daemon and delete the device's cache folder", rebuilt.Size)
+	if v.report.Checkpoint, err = v.checkpoint(); err != nil {
+		return nil, err
 	}
-	v.report.Open, v.report.Checkpoint = int64(v.execlog.Open()), receipt.SignCheckpoint(l.Secret, rebuilt)
-	return &v.report, nil
+	v.report.Open = int64(v.execlog.Open())
+	return &v.report, v.askAnchors(ctx)
 }
 
 func (v *verifier) commit(commit *events.Commit) error {
 	v.report.Frames = commit.Last.Seq
 	for i := range commit.Records {
 		record := &commit.Records[i]
-		if err := v.record(record); err != nil {
-			if record.Ref.ID != "" {
-				return fmt.Errorf("frame %d, request %s: %w", commit.First, record.Ref.ID, err)
-			}
-			return fmt.Errorf("frame %d: %w", commit.First, err)
+		v.at, v.deferred, v.earlier = place{commit.First, record.Ref.ID}, nil, 0
+		err := errors.Join(v.record(record), v.anchorings(record))
+		if err == nil && v.State == nil {
+			err = v.state.Apply(&events.Commit{First: commit.First, Last: commit.Last, Records: commit.Records[i : i+1]})
+		}
+		if err != nil {
+			return v.at.locate(err)
+		}
+		if err := v.enqueue(record.Weight()); err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+// later sets aside a check that needs no other record, to run on any core.
+func (v *verifier) later(check func(*checks.Signatures) error) {
+	v.deferred = append(v.deferred, check)
+}
+
+func (v *verifier) enqueue(bytes int) error {
+	deferred := v.deferred
+	if len(deferred) == 0 {
+		return nil
+	}
+	return v.queue.Add(checks.Check{Bytes: bytes + v.earlier, Locate: v.at.locate, Run: func(batch *checks.Signatures) error {
+		for _, check := range deferred {
+			if err := check(batch); err != nil {
+				return err
+			}
+		}
+		return nil
+	}})
 }
 
 func (v *verifier) record(record *events.Record) error {
@@ -91,14 +130,18 @@ func (v *verifier) record(record *events.Record) error {
 }
 
 func (v *verifier) transcript(request *projections.Request) error {
-	transcript := request.Transcript()
-	if transcript.Hash() != request.Leaf.Hash {
-		return errors.New("its events do not add up to the transcript that was anchored")
-	}
-	if signed := &request.Arrival.Request; signed.Ref() != request.Ref || !signed.Commits() {
-		return errors.New("its action is not the one that its caller signed")
-	}
-	return receipt.CheckTranscript(transcript, v.device)
+	v.earlier = request.Action().Weight()
+	v.later(func(batch *checks.Signatures) error {
+		transcript := request.Transcript()
+		if transcript.Hash() != request.Leaf.Hash {
+			return errors.New("its events do not add up to the transcript that was anchored")
+		}
+		if signed := &request.Arrival.Request; signed.Ref() != request.Ref || !signed.Commits() {
+			return errors.New("its action is not the one that its caller signed")
+		}
+		return receipt.CheckInBatch(transcript, v.device, batch)
+	})
+	return nil
 }
 
 func (v *verifier) admission(request *projections.Request, stray bool) error {
@@ -108,16 +151,33 @@ func (v *verifier) admission(request *projections.Request, stray bool) error {
 	if request.Started && (stray || request.Ruling == nil || !request.Held || request.Parking != nil && request.Approval == nil) {
 		return errors.New("it started without passing every stage")
 	}
-	if stray || v.State == nil {
+	if stray {
 		return nil
 	}
-	// The index holds one leaf for each id, so a second run of an id cannot match it.
-	trail, err := v.State.Ended(request.Ref)
-	if err == nil && (trail == nil || trail.Index != request.Index) {
-		return errors.New("its id was honoured more than once")
-	}
-	return err
+	return v.once(request)
 }
+
+// once uses the index, which holds one leaf for each id, so that a second run of an id cannot match it.
+func (v *verifier) once(request *projections.Request) error {
+	check := func(*checks.Signatures) error {
+		switch trail, err := v.state.Ended(request.Ref); {
+		case err != nil:
+			return err
+		case trail == nil && v.State != nil:
+			return errors.New("the index lacks it: " + rebuildCache)
+		case trail != nil && trail.Index != request.Index:
+			return fmt.Errorf("its id was honoured more than once: as entries %d and %d", min(trail.Index, request.Index), max(trail.Index, request.Index))
+		}
+		return nil
+	}
+	if v.State == nil { // the scratch index is about to take this record
+		return check(nil)
+	}
+	v.later(check)
+	return nil
+}
+
+var errNoVoucher = errors.New("its hold has no voucher from its caller")
 
 func (v *verifier) payment(request *projections.Request) error {
 	hold := request.Hold
@@ -125,14 +185,20 @@ func (v *verifier) payment(request *projections.Request) error {
 		return nil
 	}
 	key := events.HoldKey{Payer: request.Ref.Caller, Payee: v.device, ID: request.Ref.ID}
-	if voucher := hold.Voucher; voucher == nil || voucher.Body.Key() != key || voucher.Body.Cents < hold.Cents || !voucher.SignedBy(key.Payer) {
-		return errors.New("its hold has no voucher from its caller")
+	voucher := hold.Voucher
+	if voucher == nil || voucher.Body.Key() != key || voucher.Body.Cents < hold.Cents {
+		return errNoVoucher
 	}
+	v.later(func(batch *checks.Signatures) error {
+		batch.Expect(key.Payer, voucher.Message(), voucher.Signature, errNoVoucher)
+		return nil
+	})
 	if request.Captured() == 0 {
 		return nil
 	}
+	// The claim's own signature would add nothing: the same key signed the frame that holds it.
 	want := events.Claim{Hold: key, Cents: request.Outcome.Cost, Transcript: request.Leaf.Hash}
-	if claim := request.Settlement.Claim; claim == nil || claim.Body != want || !request.Paid() || !claim.SignedBy(v.device) {
+	if claim := request.Settlement.Claim; claim == nil || claim.Body != want || !request.Paid() {
 		return errors.New("what was captured is not the cost in its transcript")
 	}
 	return nil

@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"qalsh/events"
-	"qalsh/stages/anchors"
 	"qalsh/stages/audit"
 )
 
@@ -17,24 +16,22 @@ func (x *exchange) audit(order *events.AuditOrder) error {
 	}
 	source := audit.Source{
 		Device: x.name, Key: x.self.SignKey(), Frames: x.journal.Head().Seq, Secret: x.self, State: x.state, Read: x.journal.Read,
+		Host: PolicyHost(x.home, x.name),
 		Commits: func(ctx context.Context, follow bool, each func(*events.Commit) error) error {
 			return x.journal.Replay(ctx, events.Position{}, follow, each)
 		},
 	}
-	recorded, err := anchors.NewRecorded(x.state)
-	if err != nil {
+	if version := x.pipeline.Policy.Current(); version.Err == nil {
+		source.Anchors = version.Policy.Anchors
+	}
+	switch err := source.Answer(x.ctx, order, x.paced); {
+	case err == nil || x.ctx.Err() != nil:
 		return err
-	}
-	err = source.Answer(x.ctx, order, func(reply *events.Reply) error {
-		for i := range reply.Rows {
-			if err := recorded.Mark(&reply.Rows[i]); err != nil {
-				return err
-			}
-		}
-		return x.paced(reply)
-	})
-	if err != nil && order.Verify && x.ctx.Err() == nil {
+	case order.Verify:
 		return invalid("the log of %s fails verification: %v", x.name, err)
+	case order.Replay:
+		return invalid("the replay of %s fails: %v", x.name, err)
+	default:
+		return invalid("cannot audit %s: %v", x.name, err)
 	}
-	return err
 }
