@@ -31,9 +31,9 @@ func scrubValue(v reflect.Value, keepActions bool) {
 		}
 	case reflect.Struct:
 		switch v.Type() {
-		case reflect.TypeFor[events.Answer]():
+		case reflect.TypeFor[events.Answer](), reflect.TypeFor[events.ExportLine]():
 			return // verified instead
-		case reflect.TypeFor[events.Row](), reflect.TypeFor[events.Waiting]():
+		case reflect.TypeFor[events.Row](), reflect.TypeFor[events.Waiting](), reflect.TypeFor[events.Change]():
 			keepActions = true
 		case reflect.TypeFor[events.Action](), reflect.TypeFor[events.Shell]():
 			if keepActions {

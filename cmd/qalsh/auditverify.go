@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"qalsh/bus/client"
 	"qalsh/events"
@@ -20,7 +21,11 @@ const findBatch = 16_000
 
 // verifyAudit prints a line for each log, and for each device's receipts, and goes on past one that fails.
 func (c *cli) verifyAudit(ctx context.Context, scope auditScope) error {
-	failure := c.checkLogs(ctx, scope.logs, func(log auditLog) error { return c.verifyLog(ctx, log) })
+	signed := sync.OnceValues(func() (map[identity.Key][]signedTree, error) { return c.signedTrees(ctx) })
+	failure := c.checkLogs(ctx, scope.logs, func(log auditLog) error {
+		trees, err := signed()
+		return cmp.Or(c.verifyLog(ctx, log, trees[log.key]), err)
+	})
 	if scope.agent != "" {
 		failure = cmp.Or(c.auditFailed(ctx, c.verifyReceipts(scope)), failure)
 	}
@@ -48,7 +53,7 @@ func (c *cli) auditFailed(ctx context.Context, err error) error {
 	return c.checkFailed(exitCheckFailed, err)
 }
 
-func (c *cli) verifyLog(ctx context.Context, log auditLog) error {
+func (c *cli) verifyLog(ctx context.Context, log auditLog, signed []signedTree) error {
 	var report *events.Report
 	err := c.withProgress(ctx, log, &events.AuditOrder{Verify: true}, func(reply *events.Reply) error {
 		report = cmp.Or(reply.Report, report)
@@ -57,16 +62,16 @@ func (c *cli) verifyLog(ctx context.Context, log auditLog) error {
 	if err != nil || report == nil {
 		return cmp.Or(err, log.unfinished())
 	}
-	found, err := c.findReceipts(ctx, log)
-	if err != nil {
+	if err := findReceipts(ctx, log, signed); err != nil {
 		return err
 	}
+	found := int64(len(signed))
 	var more strings.Builder
 	if found > 0 {
 		fmt.Fprintf(&more, "; it holds the %s in this home", counted(found, "receipt"))
 	}
 	for _, anchor := range report.Anchors {
-		if anchor.Checked {
+		if anchor.Checked && anchor.Entries > 0 {
 			fmt.Fprintf(&more, "; %s confirms the first %d", text.Visible(anchor.Name), anchor.Entries)
 		}
 	}
@@ -85,65 +90,65 @@ func (c *cli) verifyLog(ctx context.Context, log auditLog) error {
 	return nil
 }
 
-// findReceipts checks that the log holds each receipt that an agent of this home has from it. A
-// receipt proves its place in its checkpoint's tree, so it is enough that the log had that tree.
-func (c *cli) findReceipts(ctx context.Context, log auditLog) (found int64, err error) {
+// signedTree is the tree of a stored receipt's checkpoint.
+type signedTree struct {
+	tree      events.Tree
+	agent, id string
+}
+
+// signedTrees reads the receipts of every agent in this home, by the key that signed them.
+func (c *cli) signedTrees(ctx context.Context) (map[identity.Key][]signedTree, error) {
+	signed := map[identity.Key][]signedTree{}
+	gather := func(caller *client.Client) error {
+		for stored, err := range caller.Receipts() {
+			if err != nil {
+				return fmt.Errorf("the receipts of %s fail verification: %w", caller.Agent(), err)
+			}
+			tree, err := receipt.OpenCheckpoint(stored.Checkpoint, stored.DeviceKey)
+			if err := cmp.Or(err, ctx.Err()); err != nil {
+				return err
+			}
+			signed[stored.DeviceKey] = append(signed[stored.DeviceKey], signedTree{tree, caller.Agent(), stored.Result.ID})
+		}
+		return nil
+	}
 	agents, err := c.home.Names(identity.Agent)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
-	search := receiptSearch{log: log}
 	for _, agent := range agents {
 		caller, err := c.openAgent(agent)
-		if err != nil {
-			return 0, err
+		if err == nil {
+			err = errors.Join(gather(caller), caller.Close())
 		}
-		if err := errors.Join(search.through(ctx, caller), caller.Close()); err != nil {
-			return 0, err
+		if err != nil {
+			return nil, err
 		}
 	}
-	return search.count, nil
+	return signed, nil
 }
 
-// receiptSearch gathers the trees to ask a log about, and the request of each.
-type receiptSearch struct {
-	log   auditLog
-	trees []events.Tree
-	ids   []string
-	count int64
-}
-
-func (s *receiptSearch) through(ctx context.Context, caller *client.Client) error {
-	for stored, err := range caller.Receipts() {
+// findReceipts checks that a log holds each receipt. One proves its place in its
+// checkpoint's tree, so it is enough that the log had that tree.
+func findReceipts(ctx context.Context, log auditLog, signed []signedTree) error {
+	for batch := range slices.Chunk(signed, findBatch) {
+		trees := make([]events.Tree, len(batch))
+		for i := range batch {
+			trees[i] = batch[i].tree
+		}
+		err := log.answer(ctx, &events.AuditOrder{Find: trees}, func(reply *events.Reply) error {
+			if reply.Absent == nil {
+				return nil
+			}
+			lost := batch[max(0, slices.Index(trees, *reply.Absent))]
+			return fmt.Errorf("the log of %s fails verification: it lacks the %d entries that the device signed in the receipt of %s for %s: it was cut short, rewritten or forked",
+				log.name, lost.tree.Size, lost.agent, lost.id)
+		})
 		if err != nil {
-			return fmt.Errorf("the receipts of %s fail verification: %w", caller.Agent(), err)
-		}
-		if stored.DeviceKey != s.log.key {
-			continue
-		}
-		tree, err := receipt.OpenCheckpoint(stored.Checkpoint, stored.DeviceKey)
-		if s.trees, s.ids, s.count = append(s.trees, tree), append(s.ids, stored.Result.ID), s.count+1; err == nil && len(s.trees) == findBatch {
-			err = s.ask(ctx, caller.Agent())
-		}
-		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return err
 		}
 	}
-	return s.ask(ctx, caller.Agent())
-}
-
-func (s *receiptSearch) ask(ctx context.Context, agent string) error {
-	trees, ids := s.trees, s.ids
-	if s.trees, s.ids = nil, nil; len(trees) == 0 {
-		return nil
-	}
-	return s.log.answer(ctx, &events.AuditOrder{Find: trees}, func(reply *events.Reply) error {
-		if reply.Absent == nil {
-			return nil
-		}
-		return fmt.Errorf("the log of %s fails verification: it lacks the %d entries that the device signed in the receipt of %s for %s: it was cut short, rewritten or forked",
-			s.log.name, reply.Absent.Size, agent, ids[max(0, slices.Index(trees, *reply.Absent))])
-	})
+	return nil
 }
 
 func (c *cli) verifyReceipts(scope auditScope) error {

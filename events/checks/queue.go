@@ -6,7 +6,7 @@ import "runtime"
 
 const (
 	// One goroutine runs a batch of at most this many checks, or of just over this many bytes.
-	batchChecks = 128
+	batchChecks = 256
 	batchBytes  = 1 << 20
 	// batchesPerCore are worked on ahead.
 	batchesPerCore = 2

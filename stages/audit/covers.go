@@ -124,21 +124,44 @@ func (v *verifier) checkpoint() (string, error) {
 
 // askAnchors asks each about its latest anchoring. One that gives no verdict is reported, and fails nothing.
 func (v *verifier) askAnchors(ctx context.Context) error {
+	verdicts := map[string]events.Recheck{}
+	judge := func(name string, entries int64, err error) error {
+		verdict := events.Recheck{Name: name, Entries: entries, Checked: err == nil}
+		if errors.Is(err, anchors.ErrNotAsked) {
+			verdict.Reason = err.Error()
+		} else if err != nil {
+			return fmt.Errorf("anchor %s, when asked again: %w", text.Quote(name), err)
+		}
+		verdicts[name] = verdict
+		return nil
+	}
 	for _, cover := range v.covers.latest() {
 		found, err := anchors.Recheck(ctx, v.Anchors, v.device, &cover.Anchoring)
-		recheck := events.Recheck{Name: cover.Anchoring.Name, Entries: cover.Tree.Size, Checked: err == nil}
-		// The live tree is read afterwards, since it has gone on growing. A copy may well be behind.
-		if size := v.state.Tree.Head().Size; err == nil && found.Seen > size {
-			if err = fmt.Errorf("it has cosigned %d entries and the log has only %d: the log was cut short", found.Seen, size); v.State == nil {
-				recheck.Checked, err = false, fmt.Errorf("%w: it has cosigned %d entries, and this copy has %d", anchors.ErrNotAsked, found.Seen, size)
-			}
+		if size := v.tree.Head().Size; err == nil && v.State == nil && found.Seen > size { // a copy may just be behind
+			err = fmt.Errorf("%w: it has cosigned %d entries, and this copy has %d", anchors.ErrNotAsked, found.Seen, size)
 		}
-		if errors.Is(err, anchors.ErrNotAsked) {
-			recheck.Reason = err.Error()
-		} else if err != nil {
-			return fmt.Errorf("anchor %s, asked again about the first %d entries: %w", recheck.Name, recheck.Entries, err)
+		if err := judge(cover.Anchoring.Name, cover.Tree.Size, err); err != nil {
+			return err
 		}
-		v.report.Anchors = append(v.report.Anchors, recheck)
+	}
+	// An owner who cuts the log short cuts off its anchorings too. A witness still knows.
+	for _, spec := range v.Anchors {
+		verdict, recorded := verdicts[spec.Name]
+		if recorded && !verdict.Checked || v.tree.Head().Size == 0 && spec.Key == "" {
+			continue
+		}
+		entries, err := verdict.Entries, error(nil)
+		if spec.Key != "" && v.Secret != nil {
+			entries, err = anchors.Compare(ctx, spec, v.Secret, v.state.Tree)
+		} else if !recorded {
+			err = fmt.Errorf("%w: the log has no anchoring by it", anchors.ErrNotAsked)
+		}
+		if err := judge(spec.Name, entries, err); err != nil {
+			return err
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(verdicts)) {
+		v.report.Anchors = append(v.report.Anchors, verdicts[name])
 	}
 	return ctx.Err()
 }

@@ -17,9 +17,10 @@ var verifyBox = []string{"audit", "box", "--verify"}
 // confirmed waits until the log has recorded an anchoring, which it does soon after the answer.
 func (s *served) confirmed(words string) {
 	peers.Eventually(s.t, words, func() bool {
-		stdout, _ := s.run(0, verifyBox...)
-		return strings.Contains(stdout, words)
+		stdout, _ := s.run(0, "audit", "box")
+		return strings.Contains(stdout, "(anchored)")
 	})
+	s.prints(0, verifyBox, words)
 }
 
 func TestAnAuditAsksTheWitness(t *testing.T) {
@@ -30,7 +31,6 @@ func TestAnAuditAsksTheWitness(t *testing.T) {
 	s.anchorTo("{witness: %s, key: %s}", w.URL, w.Key)
 	s.exec(0, events.AnchorDone, "one", "echo", "a")
 	s.confirmed("confirms the first 1")
-	s.prints(0, []string{"audit", "box"}, "EXITED 0 (anchored)")
 
 	file := filepath.Join(t.TempDir(), "export.jsonl")
 	s.run(0, "audit", "box", "--export", file)
@@ -52,6 +52,17 @@ func TestAnAuditAsksTheWitness(t *testing.T) {
 		t.Fatal("a log that was cut short verifies")
 	}
 	contains(t, err.Error(), "cosigned 2 entries and the log has only 1")
+
+	// Nor does it pass once it has outgrown what the witness saw.
+	must(t, s.device.Start())
+	must(t, s.device.Pair(s.device.Home, "other"))
+	for range 2 {
+		_, err = s.device.Run("exec", "box", "echo", "fork")
+		must(t, err)
+	}
+	if _, err = s.device.Run(verifyBox...); err == nil || !strings.Contains(err.Error(), "when asked again") {
+		t.Fatalf("got %v", err)
+	}
 
 	w.Stop()
 	printed, err := s.device.Run(append(verifyBox, "--json")...)
