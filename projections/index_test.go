@@ -46,7 +46,7 @@ func TestTheIndexAgreesWithAMap(t *testing.T) {
 		if must(t, err); string(value) != model[key] {
 			t.Fatalf("step %d: get gave %q, want %q", step, value, model[key])
 		}
-		value, err = x.first(prefix, key)
+		_, value, err = x.first(prefix, key)
 		if must(t, err); string(value) != append(from, "")[0] {
 			t.Fatalf("step %d: first gave %q of %q", step, value, from)
 		}
