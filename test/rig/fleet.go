@@ -33,6 +33,7 @@ type Fleet struct {
 // HubNode is one node of a hub.
 type HubNode struct {
 	Home
+	URL string // "" on a stock cluster
 	process
 }
 
@@ -61,6 +62,9 @@ func (f *Fleet) init() error {
 	addresses, err := FreeAddresses(2 * count)
 	if err != nil {
 		return err
+	}
+	for i, node := range f.Nodes {
+		node.URL = hubScheme + addresses[i]
 	}
 	key, err := f.Owner.Run("hub", "owner")
 	if err != nil {
@@ -105,8 +109,35 @@ func (f *Fleet) Stop() (err error) {
 	return err
 }
 
-// Launch starts the node, and does not wait for it.
-func (n *HubNode) Launch() error { return n.launch(n.Command("hub", "serve")) }
+// Status is the hub's, as its owner sees it.
+func (f *Fleet) Status() (status *fleet.Status, err error) {
+	err = f.AsOwner(func(ctx context.Context, link *hublink.Link, _ *fleet.Hub) (err error) {
+		status, err = link.Status(ctx)
+		return err
+	})
+	return status, err
+}
+
+// Roles returns the node that leads, and the others.
+func (f *Fleet) Roles() (leader *HubNode, followers []*HubNode, err error) {
+	status, err := f.Status()
+	if err != nil {
+		return nil, nil, err
+	}
+	for i, node := range f.Nodes {
+		if status.Leader == fmt.Sprint("node-", i+1) {
+			leader = node
+		} else {
+			followers = append(followers, node)
+		}
+	}
+	return leader, followers, nil
+}
+
+// Launch starts the node with any flags of `hub serve`, and does not wait for it.
+func (n *HubNode) Launch(flags ...string) error {
+	return n.launch(n.Command(append([]string{"hub", "serve"}, flags...)...))
+}
 
 // AwaitReady returns once the node that was launched has a leader.
 func (n *HubNode) AwaitReady() error {
@@ -163,11 +194,15 @@ func (f *Fleet) Enrol(name, policy string, labels ...string) (*Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	home := f.Home("device-" + name)
-	if _, err := home.Run("init-device", name, "--hub", token.Text()); err != nil {
+	return f.Home("device-"+name).EnrolDevice(name, policy, token.Text())
+}
+
+// EnrolDevice makes a device in the home with a fleet's token. It does not start it.
+func (h Home) EnrolDevice(name, policy, token string) (*Device, error) {
+	if _, err := h.Run("init-device", name, "--hub", token); err != nil {
 		return nil, err
 	}
-	d := &Device{Home: home, Name: name, Address: portless, PolicyPath: filepath.Join(home.Dir, "devices", name+".yaml")}
+	d := &Device{Home: h, Name: name, Address: portless, PolicyPath: filepath.Join(h.Dir, "devices", name+".yaml")}
 	return d, d.SetPolicy(policy)
 }
 

@@ -51,6 +51,7 @@ var dependOnSources = sync.OnceFunc(func() {
 type Home struct {
 	Binary string
 	Dir    string
+	Env    []string // added to this process's
 }
 
 // Command prepares a run of qalsh in the home.
@@ -58,6 +59,7 @@ func (h Home) Command(args ...string) *exec.Cmd {
 	dependOnSources()
 	command := exec.Command(h.Binary, args...)
 	command.Env = append(os.Environ(), "QALSH_HOME="+h.Dir, "GORACE=halt_on_error=1 atexit_sleep_ms=0")
+	command.Env = append(command.Env, h.Env...)
 	return command
 }
 
