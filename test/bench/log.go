@@ -8,9 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
-	"strconv"
 	"time"
 
 	"qalsh/bus/client"
@@ -183,15 +181,7 @@ func (l *longLog) receipts() (median, slowest time.Duration, err error) {
 
 // notePeak reads the kernel's high-water mark, which counts mapped files too.
 func (l *longLog) notePeak() error {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", l.PID()))
-	if err != nil {
-		return err
-	}
-	match := regexp.MustCompile(`VmHWM:\s*(\d+) kB`).FindSubmatch(status)
-	if match == nil {
-		return errors.New("the kernel does not report the daemon's peak memory")
-	}
-	peak, err := strconv.Atoi(string(match[1]))
+	peak, err := statusKB(l.PID(), "VmHWM")
 	l.peakKB = max(l.peakKB, peak)
 	return err
 }

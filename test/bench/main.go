@@ -5,12 +5,13 @@
 package main
 
 import (
-	"errors"
 	"flag"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
+
+	"qalsh/runner"
 )
 
 // suite is one group of rows.
@@ -27,10 +28,17 @@ var suites = []suite{
 	{"cp", (*bench).copies},
 	{"mcp", (*bench).mcp},
 	{"rules", (*bench).rules},
+	{"hub", (*bench).hub},
 	{"log", (*bench).log},
+	{"fleet", (*bench).fleet},
+	{"failover", (*bench).failover},
 }
 
+// slow suites take minutes, so they run only when named.
+var slow = []string{"log", "fleet", "failover"}
+
 func main() {
+	runner.Main() // the fleet suite serves its devices in this process
 	if err := run(); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
@@ -45,9 +53,9 @@ func run() (err error) {
 	for _, s := range suites {
 		names = append(names, s.name)
 	}
-	usual := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return name == "log" })
-	only := flag.String("only", strings.Join(usual, ","), "the suites to run; log takes minutes, so it runs only when named")
-	scale := flag.Float64("scale", 1, "multiplies the number of calls")
+	usual := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return slices.Contains(slow, name) })
+	only := flag.String("only", strings.Join(usual, ","), "the suites to run; these take minutes, and run only when named: "+strings.Join(slow, ", "))
+	scale := flag.Float64("scale", 1, "multiplies the number of calls, devices and faults")
 	flag.Parse()
 	chosen := strings.Split(*only, ",")
 	for _, name := range chosen {
@@ -57,7 +65,7 @@ func run() (err error) {
 	}
 
 	b := &bench{scale: *scale}
-	defer func() { err = errors.Join(err, b.close()) }()
+	defer b.unwind(0, &err)
 	if err := b.start(); err != nil {
 		return err
 	}

@@ -3,7 +3,9 @@ package main
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -18,7 +20,13 @@ type call func() error
 
 // medians times each side's call n times, one at a time, after a warm-up.
 func (b *bench) medians(n int, sides ...call) ([]time.Duration, error) {
-	n = max(1, int(float64(n)*b.scale))
+	return timeTurns(b.scaled(n), sides...)
+}
+
+func (b *bench) scaled(n int) int { return max(1, int(float64(n)*b.scale)) }
+
+// timeTurns is medians at any scale.
+func timeTurns(n int, sides ...call) ([]time.Duration, error) {
 	turns := min(n, rounds)
 	samples := make([][]time.Duration, len(sides))
 	for turn := -1; turn < turns; turn++ {
@@ -77,6 +85,19 @@ func printRow(row, ours, theirs, ratio string) {
 }
 
 func milliseconds(d time.Duration) string { return fmt.Sprintf("%.2f ms", d.Seconds()*1000) }
+
+// statusKB reads one of the sizes in a process's status.
+func statusKB(pid int, name string) (kb int, err error) {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	if err != nil {
+		return 0, err
+	}
+	_, rest, _ := strings.Cut(string(status), name+":")
+	if _, err := fmt.Sscan(rest, &kb); err != nil {
+		return 0, fmt.Errorf("the kernel does not report %s: %w", name, err)
+	}
+	return kb, nil
+}
 
 // requireDisk refuses a folder where a sync would cost nothing.
 func requireDisk(dir string) error {

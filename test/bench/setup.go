@@ -89,12 +89,12 @@ func (b *bench) startQalsh() error {
 	return nil
 }
 
-func (b *bench) close() error {
-	var failures []error
-	for _, undo := range slices.Backward(b.undo) {
-		failures = append(failures, undo())
+// unwind undoes all but the first so many steps, and adds any failure to err.
+func (b *bench) unwind(keep int, err *error) {
+	for _, undo := range slices.Backward(b.undo[keep:]) {
+		*err = errors.Join(*err, undo())
 	}
-	return errors.Join(failures...)
+	b.undo = b.undo[:keep]
 }
 
 // do makes one call, and fails unless it succeeded, was paid for and has a receipt.

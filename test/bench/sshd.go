@@ -36,6 +36,7 @@ PermitRootLogin prohibit-password
 PasswordAuthentication no
 KbdInteractiveAuthentication no
 MaxSessions 100
+MaxStartups 1000
 LogLevel ERROR
 Subsystem sftp internal-sftp
 `
