@@ -119,7 +119,7 @@ func (c *Client) runOpeners(ctx context.Context, l *link, chat string, t *task) 
 
 func (c *Client) runSetup(ctx context.Context, m *Middleware, line string, t *task) error {
 	action := events.Action{Line: line, Chat: t.Action.Chat, Resume: t.Action.Resume}
-	setup := &task{Request: Request{Device: t.Device, Action: action, ID: events.NewID(), MaxCents: t.MaxCents, OnWait: t.OnWait}, fresh: true, isSetup: true}
+	setup := &task{Request: Request{Device: t.Device, Action: action, ID: events.NewID(), MaxCents: t.MaxCents, OnWait: t.OnWait}, fresh: true, isSetup: true, budget: t.budget}
 	result, err := c.perform(ctx, setup)
 	if failure, ok := errors.AsType[*Error](err); ok { // whether it ran says nothing about t
 		return fmt.Errorf("the set-up command of %s (request %s) has no result: %w", m.label(), setup.ID, failure.Err)

@@ -61,8 +61,8 @@ func (s *submission) accept(offer, confirmed *events.Offer) error {
 	if err := s.client.checkOffer(s.link, offer, s.header().Shown); err != nil {
 		return err
 	}
-	if price := quote.Price.Quoted(); price > s.header().MaxCents {
-		return refuse(events.StageQuote, events.CodeOverCeiling, "it may cost %d cents, and the ceiling is %d", price, s.header().MaxCents)
+	if err := checkCeiling(quote.Price.Quoted(), s.header().MaxCents); err != nil {
+		return err
 	}
 	if s.Confirm != nil && (confirmed == nil || confirmed.Quote.Body != *quote) {
 		if err := s.confirm(offer); err != nil {
@@ -71,6 +71,13 @@ func (s *submission) accept(offer, confirmed *events.Offer) error {
 	}
 	s.client.quotes.remember(quote)
 	return s.pay(quote)
+}
+
+func checkCeiling(price, ceiling int64) error {
+	if price > ceiling {
+		return refuse(events.StageQuote, events.CodeOverCeiling, "it may cost %d cents, and the ceiling is %d", price, ceiling)
+	}
+	return nil
 }
 
 func (s *submission) confirm(offer *events.Offer) error {
@@ -88,6 +95,12 @@ func (s *submission) pay(quote *events.Quote) error {
 		return nil
 	}
 	voucher := quote.Voucher(s.header())
+	if s.share != nil {
+		voucher.Cents = price // a margin would take room from the other devices
+		if err := s.share.promise(price); err != nil {
+			return err
+		}
+	}
 	dailyCap := s.client.settings.DailyCapCents
 	promise := store.Promise{Voucher: voucher, Least: price, Until: voucher.Deadline.Add(quote.Price.Limit.Duration() + events.HoldGrace)}
 	cents, err := s.client.spending.Reserve(events.Now(), promise, dailyCap)

@@ -30,7 +30,10 @@ func (r *Receipt) JSON() []byte { return receipt.Marshal(&r.Receipt, r.DeviceKey
 
 // Receipt returns the latest stored receipt for an id, or ErrNotFound. The
 // refusal of a reused id is returned only if the request that has the id is not stored.
-func (c *Client) Receipt(id string) (*Receipt, error) {
+func (c *Client) Receipt(id string) (*Receipt, error) { return c.ReceiptFrom("", id) }
+
+// ReceiptFrom is Receipt among those of one device, for an id that a fan-out sent to many. "" is any device.
+func (c *Client) ReceiptFrom(device, id string) (*Receipt, error) {
 	if err := events.CheckID(id); err != nil {
 		return nil, err
 	}
@@ -44,7 +47,7 @@ func (c *Client) Receipt(id string) (*Receipt, error) {
 			if err != nil {
 				return nil, err
 			}
-			if found == nil || !reusedID(&r.Result.Outcome) {
+			if (device == "" || r.Result.Device == device) && (found == nil || !reusedID(&r.Result.Outcome)) {
 				found = r
 			}
 		}

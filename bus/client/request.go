@@ -47,9 +47,10 @@ type task struct {
 	Request
 	fresh    bool // the client chose the id
 	transfer transfer
-	turn     *turn // nil without a chat
-	isSetup  bool  // an opening hook asked for it
-	err      error // found while planning
+	turn     *turn   // nil without a chat
+	budget   *budget // nil outside a fan-out
+	isSetup  bool    // an opening hook asked for it
+	err      error   // found while planning
 }
 
 // plan does, without blocking, what must happen in the order of the calls.

@@ -19,6 +19,7 @@ type submission struct {
 	request *events.Request
 	voucher *events.Signed[events.Voucher]
 	maxCost int64
+	share   *share
 	// sent says that a voucher may have reached the device.
 	sent   bool
 	doubt  bool
@@ -26,8 +27,9 @@ type submission struct {
 }
 
 func (c *Client) submit(ctx context.Context, l *link, t *task) (*events.Result, error) {
-	s := &submission{task: t, client: c, link: l}
+	s := &submission{task: t, client: c, link: l, share: t.budget.share(ctx)}
 	result, err := s.see(ctx)
+	s.share.settle(s.voucher != nil, result)
 	if err == nil {
 		return result, nil
 	}

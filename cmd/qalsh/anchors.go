@@ -12,6 +12,7 @@ import (
 	"qalsh/bus/client"
 	"qalsh/cmd/qalsh/device"
 	"qalsh/events"
+	"qalsh/events/fleet"
 	"qalsh/events/identity"
 	"qalsh/events/receipt"
 	"qalsh/stages/anchors"
@@ -100,18 +101,36 @@ func (c *cli) judgeAnchors(ctx context.Context, r *events.Receipt, key identity.
 	return verdicts, nil
 }
 
-// pinnedCosigners are those in the settings of the home's agents. What cannot be read pins nothing.
+// pinnedCosigners are those in the settings of the home's agents, and the hubs that the home has pinned. What cannot be read pins nothing.
 func pinnedCosigners() (vkeys []string) {
 	home, err := identity.DefaultHome()
 	if err != nil {
 		return nil
 	}
+	hubs := map[identity.Public]bool{}
 	agents, _ := home.Names(identity.Agent)
 	for _, agent := range agents {
 		if caller, err := client.Open(client.Options{Home: home, Agent: agent}); err == nil {
 			vkeys = append(vkeys, caller.Settings().Cosigners...)
 			caller.Close()
 		}
+		pins, _ := home.Pins(agent)
+		for _, pin := range pins {
+			if pin.Via != nil {
+				hubs[pin.Via.Hub] = true
+			}
+		}
+	}
+	for _, role := range []identity.Role{identity.Agent, identity.Device, identity.Owner} {
+		names, _ := home.Names(role)
+		for _, name := range names {
+			if membership, err := fleet.LoadMembership(home, role, name); err == nil {
+				hubs[membership.Hub.Keys] = true
+			}
+		}
+	}
+	for hub := range hubs {
+		vkeys = append(vkeys, receipt.WitnessKey(fleet.WitnessName(hub), hub.Sign))
 	}
 	return vkeys
 }

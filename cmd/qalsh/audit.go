@@ -25,11 +25,12 @@ type auditFlags struct {
 func (c *cli) auditCommand() *cobra.Command {
 	var a auditFlags
 	cmd := &cobra.Command{
-		Use:   "audit [DEVICE[,DEVICE...]]",
+		Use:   "audit [DEVICE[,DEVICE...] | @LABELS]",
 		Short: "Read, verify, export or replay the log of requests",
 		Long: `Print a line for each request in a device's log, refusals too. That takes the device's home, or an operator;
 any other caller sees its own stored receipts. With no DEVICE it covers each device in this home, and the
 agent's receipts from all others. --verify and --replay exit 1 if they find anything wrong.
+In a fleet's owner's home it reads the hub's archive, devices that are gone included; --follow and --export ask the devices.
 
 A TIME is RFC 3339, a date such as 2027-01-31 (with 14:30 if you like, in UTC), or how long ago: 90m, 24h, 7d.
 Filters combine. One that is repeated, or is a list with commas, matches any of its values.`,
@@ -73,7 +74,7 @@ func checkFileName(path string) error {
 
 func (c *cli) audit(ctx context.Context, named string, a *auditFlags) error {
 	order := &a.AuditOrder
-	scope, err := c.auditScope(ctx, named, a.Follow || a.Events || a.Export || a.Replay)
+	scope, err := c.fleetAuditScope(ctx, named, a)
 	switch {
 	case err != nil:
 		return err

@@ -20,11 +20,13 @@ and 255 if qalsh itself failed.`
 // runOptions is the flags that exec and sh share.
 type runOptions struct {
 	request        client.Request
+	fan            client.Fan
 	confirm, stdin bool
 }
 
 func (o *runOptions) define(flags *pflag.FlagSet) {
 	requestFlags(flags, &o.request)
+	fanOutFlags(flags, &o.fan)
 	timeoutFlag(flags, &o.request.Action.Timeout)
 	flags.BoolVar(&o.confirm, "confirm", false, "show the price, and ask before running")
 	flags.BoolVar(&o.stdin, "stdin", false, "send standard input, up to 1 MiB, to the command")
@@ -39,9 +41,10 @@ func (c *cli) execCommand() *cobra.Command {
 		Long: `Run a program on a device, with no shell. Everything after DEVICE belongs to the command.
 The device "local" is this machine, and is set up on first use.
 
-` + exitStatusHelp,
+` + fanOutHelp + exitStatusHelp,
 		Example: `  qalsh exec local uptime
-  qalsh exec --as worker --timeout 5 --json devbox df -h`,
+  qalsh exec --as worker --timeout 5 --json devbox df -h
+  qalsh exec --parallel 20 --max-errors 3 @role=web systemctl restart app`,
 		Args:              commandAfterDevice,
 		ValidArgsFunction: completeDevice,
 		RunE: c.run(func(ctx context.Context, args []string) error {
@@ -62,7 +65,7 @@ func (c *cli) shCommand() *cobra.Command {
 		Long: `Run a shell line on a device. Each command in it must pass the policy before any runs.
 With --chat, the directory and exported variables carry over to that chat's next line.
 
-` + exitStatusHelp,
+` + fanOutHelp + exitStatusHelp,
 		Example: `  qalsh sh local 'echo hello | wc -c'
   qalsh sh --chat build devbox 'cd /srv/app && export TZ=UTC'`,
 		Args:              operands(2, 2),
@@ -100,6 +103,9 @@ func (c *cli) runAction(ctx context.Context, o *runOptions) (err error) {
 		if r.Action.Stdin, err = readInput(ctx, "-", events.MaxStdinBytes, "copy the data with `qalsh cp`"); err != nil {
 			return unsent(err)
 		}
+	}
+	if o.fansOut() {
+		return c.fanOut(ctx, r, o)
 	}
 	if o.confirm {
 		r.Confirm = func(offer *events.Offer) bool {

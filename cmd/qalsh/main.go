@@ -33,6 +33,8 @@ type cli struct {
 	owning   sync.Once
 	theOwner *client.Owner
 	ownerErr error
+	// archives are the logs that an audit reads from the hub, by the names that it shows them under.
+	archives map[string]*client.Archived
 }
 
 func main() {

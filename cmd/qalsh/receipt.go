@@ -17,6 +17,7 @@ import (
 
 func (c *cli) receiptCommand() *cobra.Command {
 	var offline bool
+	var device string
 	cmd := &cobra.Command{
 		Use:   "receipt ID",
 		Short: "Print a stored receipt as JSON",
@@ -26,7 +27,7 @@ Its device is asked for the anchors that have covered it since. If that fails, i
   qalsh receipt first > first.json`,
 		Args: cobra.MatchAll(operands(1, 1), func(_ *cobra.Command, args []string) error { return events.CheckID(args[0]) }),
 		RunE: c.run(func(ctx context.Context, args []string) error {
-			stored, err := c.findReceipt(ctx, args[0], offline)
+			stored, err := c.findReceipt(ctx, device, args[0], offline)
 			if err != nil {
 				return err
 			}
@@ -45,6 +46,7 @@ Its device is asked for the anchors that have covered it since. If that fails, i
 		}),
 	}
 	cmd.Flags().BoolVar(&offline, "offline", false, "do not ask the device for later anchors")
+	nameFlag(cmd.Flags(), &device, identity.Device, "device", "of a request that went to several, the receipt from this `DEVICE` (default: the latest)")
 	return cmd
 }
 
@@ -58,7 +60,7 @@ func (c *cli) updated(ctx context.Context, caller *client.Client, stored *client
 	return fresh
 }
 
-func (c *cli) findReceipt(ctx context.Context, id string, offline bool) (*client.Receipt, error) {
+func (c *cli) findReceipt(ctx context.Context, device, id string, offline bool) (*client.Receipt, error) {
 	agents, err := c.agentsInOrder()
 	if err != nil {
 		return nil, err
@@ -68,7 +70,7 @@ func (c *cli) findReceipt(ctx context.Context, id string, offline bool) (*client
 		if err != nil {
 			return nil, err
 		}
-		stored, err := caller.Receipt(id)
+		stored, err := caller.ReceiptFrom(device, id)
 		if err == nil && !offline {
 			stored = c.updated(ctx, caller, stored)
 		}

@@ -33,7 +33,8 @@ func (c *cli) verifyCommand() *cobra.Command {
 		Long: `Verify a receipt's signatures, its place in the device's log and its cost, offline. For a file from audit --export,
 verify each request so, and that none is missing. FILE may be - for standard input.
 The key that signed is compared with --key, or else with this home's pins. With neither, it is only the file's own claim.
-So is a witness, unless --cosigner or an agent's settings name it, and a transaction, unless --chain gives a node to ask.
+So is a witness, unless it is this home's hub or --cosigner or an agent's settings name it, and a transaction,
+unless --chain gives a node to ask.
 Exits 1 if the file does not verify, and 4 if the key is not the one that was given or pinned.`,
 		Example: `  qalsh receipt first | qalsh verify -
   qalsh verify first.json --key 5d41402abc4b2a76b9719d911017c592

@@ -116,11 +116,11 @@ func (x *exchange) job(call *events.JobCall) (*events.Reply, error) {
 	if err := x.pipeline.CheckSeen(call.Seen); err != nil {
 		return nil, err
 	}
-	var (
-		ref   = events.Ref{Caller: x.caller.Keys.Sign, ID: call.ID}
-		ended *projections.Request
-		err   error
-	)
+	ref, err := x.pipeline.RefOf(x.caller, call.ID)
+	if err != nil {
+		return nil, err
+	}
+	var ended *projections.Request
 	switch call.Verb {
 	case events.JobList:
 		jobs, err := x.pipeline.Jobs(x.ctx, x.caller)

@@ -130,6 +130,9 @@ func (x *exchange) inviteThroughHub(order events.InviteOrder) (string, error) {
 	if order.Address != identity.RelayAddress {
 		return "", invalid("%s is in a fleet and opens no port, so its invites pair through the hub: leave out --address", x.name)
 	}
+	if order.Agent == fleet.OwnerName {
+		return "", invalid("in the log of %s, %s is the name of the fleet's owner: invite the agent under another", x.name, fleet.OwnerName)
+	}
 	invite, err := x.pipeline.Invite(x.caller.Name, order)
 	if err != nil {
 		return "", err

@@ -60,6 +60,9 @@ func (t *term) decree(signed *events.Signed[fleet.Decree]) error {
 		}
 		return fault(events.FaultDiverged, "another decree was made at the same time: run the command again")
 	}
+	if roll.Contradicts(decree) {
+		return invalid("the decree gives agent %s keys that the hub has not enrolled", decree.Agent)
+	}
 	notice := &fleet.Notice{Decree: signed}
 	if err := roll.Apply(notice, t.hub.Owner.Sign); err != nil {
 		return invalid("%v", err)
@@ -167,6 +170,8 @@ func (t *term) judgeCard(r *registry.Registry, card *fleet.Card) (*fleet.Card, e
 		switch holder := r.Named(enrolment.Name); {
 		case holder != nil && terms.Name == "":
 			return nil, invalid("the name %s is, or was, another device's: choose another, or ask the fleet's owner for a token from `qalsh hub invite --device %[1]s`", enrolment.Name)
+		case terms.Name == "" && r.Promised(enrolment.Name, events.Now()):
+			return nil, invalid("the name %s is kept for the holder of another token: choose another", enrolment.Name)
 		case same && holder.Enrolment().Keys == keys: // new labels, or back after its removal
 			return nil, nil
 		case len(r.Devices) >= maxDevices:

@@ -56,6 +56,8 @@ func TestATokenEnrolsItsUsesAndNoMore(t *testing.T) {
 	pin := get(hublink.Enrol(ctx, token, identity.Device, first, "web", nil))(t)
 	equal(t, get(hublink.Enrol(ctx, token, identity.Device, first, "web", nil))(t), pin)
 	refused(hublink.Enrol(ctx, token, identity.Device, identity.NewSecret(), "web", nil))(t, "another device's")
+	f.invite(fleet.Terms{Role: identity.Device, Name: "vault"})
+	refused(hublink.Enrol(ctx, token, identity.Device, identity.NewSecret(), "vault", nil))(t, "kept for the holder of another token")
 	refused(hublink.Enrol(ctx, token, identity.Device, first, "other", nil))(t, "in this fleet already")
 	refused(hublink.Enrol(ctx, token, identity.Device, f.key, "other", nil))(t, "in this fleet already")
 	refused(hublink.Enrol(ctx, token, identity.Device, identity.NewSecret(), "db", []string{"role=db"}))(t, "fixes its labels")

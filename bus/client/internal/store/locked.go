@@ -94,6 +94,17 @@ func (f *lockedFile) Close() error {
 	return file.Close()
 }
 
+// Release closes the file until its next use.
+func (f *lockedFile) Release() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	file := f.file
+	if f.file = nil; file == nil {
+		return nil
+	}
+	return file.Close()
+}
+
 // openCreating opens a private file, making it and its folder if need be.
 func openCreating(path string, flag int) (*os.File, error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
