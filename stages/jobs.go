@@ -38,16 +38,16 @@ func (p *Pipeline) Jobs(ctx context.Context, caller events.Member) ([]events.Job
 			jobs = append(jobs, job)
 		}
 	}
-	ids, err := p.State.EndedJobs(caller.Keys.Sign, listedEndedJobs)
+	refs, err := p.endedJobs(caller)
 	if err != nil {
 		return nil, err
 	}
-	for _, id := range ids {
-		ended, err := p.WaitJob(ctx, events.Ref{Caller: caller.Keys.Sign, ID: id}, nil)
+	for _, ref := range refs {
+		ended, err := p.WaitJob(ctx, ref, nil)
 		if err != nil {
 			return nil, err
 		}
-		jobs = append(slices.DeleteFunc(jobs, func(job events.Job) bool { return job.ID == id }), ended.Job(ended.Outcome.Status, 0))
+		jobs = append(slices.DeleteFunc(jobs, func(job events.Job) bool { return job.ID == ref.ID }), ended.Job(ended.Outcome.Status, 0))
 	}
 	for i := range jobs {
 		if action := &jobs[i].Action; len(action.String()) > listedCommandBytes {
@@ -56,6 +56,23 @@ func (p *Pipeline) Jobs(ctx context.Context, caller events.Member) ([]events.Job
 	}
 	slices.SortFunc(jobs, func(a, b events.Job) int { return cmp.Compare(a.Received, b.Received) })
 	return jobs, nil
+}
+
+// endedJobs fills a list from the caller's newest key back.
+func (p *Pipeline) endedJobs(caller events.Member) (refs []events.Ref, err error) {
+	for _, key := range p.keysOf(caller) {
+		ids, err := p.State.EndedJobs(key, listedEndedJobs-len(refs))
+		if err != nil {
+			return nil, err
+		}
+		for _, id := range ids {
+			refs = append(refs, events.Ref{Caller: key, ID: id})
+		}
+		if len(refs) >= listedEndedJobs {
+			break
+		}
+	}
+	return refs, nil
 }
 
 // find returns a request, live or ended.

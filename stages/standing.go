@@ -45,6 +45,29 @@ func (p *Pipeline) callerOf(name string, sign identity.Key) events.Member {
 	return events.Member{Name: name}
 }
 
+// keysOf returns the signing keys that a caller's requests are logged under, newest first.
+func (p *Pipeline) keysOf(caller events.Member) []identity.Key {
+	keys := []identity.Key{caller.Keys.Sign}
+	if caller.Enrolled {
+		agent, _ := p.State.Roll().BySign(caller.Keys.Sign)
+		keys = append(keys, agent.Former...)
+		slices.Reverse(keys[1:])
+	}
+	return keys
+}
+
+// RefOf finds which request a caller means by an id. One from before its keys were
+// rotated is still its own, and so is not run or charged again.
+func (p *Pipeline) RefOf(caller events.Member, id string) (events.Ref, error) {
+	for _, key := range p.keysOf(caller)[1:] {
+		ref := events.Ref{Caller: key, ID: id}
+		if known, err := p.knows(ref); known || err != nil {
+			return ref, err
+		}
+	}
+	return events.Ref{Caller: caller.Keys.Sign, ID: id}, nil
+}
+
 // barred says why a caller may have nothing run now, whatever the policy, or returns nil.
 func (p *Pipeline) barred(caller events.Member) *halt {
 	current, known := p.Caller(caller.Keys.Login)
@@ -122,10 +145,15 @@ func (u *uplink) applyNotices(notices []fleet.Notice) error {
 		forged error
 	)
 	for i := range notices {
+		before := roll
 		if err := roll.Apply(&notices[i], owner); err != nil {
 			forged = err
 			u.skipped++
 			continue
+		}
+		if decree := notices[i].Decree; decree != nil && before.Contradicts(&decree.Body) {
+			p.Log.Error("the hub swapped or left out an agent's enrolment, and the keys that the owner names now hold: tell the fleet's owner",
+				"agent", decree.Body.Agent, "id", decree.Body.Keys.Sign.Fingerprint())
 		}
 		valid = append(valid, events.Event{Kind: events.Noticed, Notice: &events.Notice{Owner: owner, Body: codec.Encode(&notices[i])}})
 	}

@@ -42,7 +42,10 @@ type Ending struct {
 func (p *Pipeline) Submit(ctx context.Context, s *Submission) (Ending, error) {
 	version := p.currentPolicy()
 	flooding := p.limits.takeRequest(s.Caller.Name, version)
-	ref := events.Ref{Caller: s.Caller.Keys.Sign, ID: s.Request.Header.Body.ID}
+	ref, err := p.RefOf(s.Caller, s.Request.Header.Body.ID)
+	if err != nil {
+		return Ending{}, err
+	}
 	if flooding != nil {
 		// A retry must not be told that nothing ran, so only a new id is refused.
 		if known, err := p.knows(ref); err != nil || !known && !p.predatesRestore(&s.Request.Header.Body) {
@@ -59,7 +62,7 @@ func (p *Pipeline) Submit(ctx context.Context, s *Submission) (Ending, error) {
 	}
 	r.version = version
 	for {
-		earlier, err := p.claim(ctx, r, flooding == nil)
+		earlier, err := p.claim(ctx, r, ref, flooding == nil)
 		switch {
 		case errors.Is(err, errOverloaded):
 			p.limits.countFlood(s.Caller.Name)
@@ -121,11 +124,11 @@ var (
 	errOverloaded = errors.New("too many live requests")
 )
 
-// claim makes r live, or returns the earlier request that it repeats, once
+// claim makes r live, or returns the earlier request that it repeats, at ref, once
 // that has ended. If the id belongs to another request, r is live as a stray.
-func (p *Pipeline) claim(ctx context.Context, r *request, mayRecord bool) (*projections.Request, error) {
+func (p *Pipeline) claim(ctx context.Context, r *request, ref events.Ref, mayRecord bool) (*projections.Request, error) {
 	p.mu.Lock()
-	live, trail, err := p.lookUp(r.Ref)
+	live, trail, err := p.lookUp(ref)
 	if err == nil && live == nil && trail == nil {
 		defer p.mu.Unlock()
 		return nil, p.admit(r, mayRecord)

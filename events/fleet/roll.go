@@ -17,6 +17,9 @@ type Decree struct {
 	Prev  events.Hash `json:"prev"`
 	At    events.Time `json:"at"`
 	Agent string      `json:"agent"`
+	// Keys are the agent's as the owner saw them, or zero before it has enrolled. They outrank
+	// any enrolment, so a hub that has a used token's secret gains nothing that is decreed later.
+	Keys identity.Public `json:"keys"`
 
 	// Exactly one of these is set.
 
@@ -48,6 +51,8 @@ type Agent struct {
 	Token  identity.Key    `json:"token"` // until it has been used
 	Keys   identity.Public `json:"keys"`  // zero until it has enrolled
 	Grants []Grant         `json:"grants"`
+	// Former are the signing keys that it has rotated away, under which its older requests are logged.
+	Former []identity.Key `json:"former"`
 }
 
 // Reaches reports whether the agent has keys, and a grant that covers a device now.
@@ -68,7 +73,15 @@ type Roll struct {
 
 // Next returns a decree that follows those in the roll, for the owner to complete and sign.
 func (r Roll) Next(agent string, now events.Time) Decree {
-	return Decree{Seq: r.Decrees + 1, Prev: r.Head, At: now, Agent: agent}
+	named, _ := r.Named(agent)
+	return Decree{Seq: r.Decrees + 1, Prev: r.Head, At: now, Agent: agent, Keys: named.Keys}
+}
+
+// Contradicts reports whether the roll has an agent under other keys than a decree gives it,
+// or none. Its enrolment was then swapped or left out, here or in what the owner was shown.
+func (r Roll) Contradicts(decree *Decree) bool {
+	agent, _ := r.Named(decree.Agent)
+	return !decree.Keys.Sign.IsZero() && decree.Keys != agent.Keys
 }
 
 // Named finds an agent, enrolled or not.
@@ -136,13 +149,19 @@ func (r *Roll) decree(signed *events.Signed[Decree], owner identity.Key) (Agent,
 	case decree.Seq != r.Decrees+1 || decree.Prev != r.Head:
 		return agent, fmt.Errorf("decree %d does not follow decree %d", decree.Seq, r.Decrees)
 	}
+	if r.Contradicts(decree) {
+		if agent.Keys.Sign != decree.Keys.Sign {
+			r.retire(agent.Keys)
+		}
+		agent.Keys, agent.Token = decree.Keys, identity.Key{}
+	}
 	if decree.Grant != nil {
 		agent.Grants = append(slices.DeleteFunc(slices.Clone(agent.Grants), func(old Grant) bool {
 			return old.Devices == decree.Grant.Devices || old.Until < decree.At
 		}), *decree.Grant)
 	} else {
-		if !agent.Keys.Sign.IsZero() {
-			r.Retired = append(slices.Clip(r.Retired), agent.Keys.Sign)
+		if r.retire(agent.Keys); !agent.Keys.Sign.IsZero() {
+			agent.Former = append(slices.Clip(agent.Former), agent.Keys.Sign)
 		}
 		agent.Keys, agent.Token = identity.Public{}, decree.Token
 		if decree.Revoke {
@@ -151,6 +170,12 @@ func (r *Roll) decree(signed *events.Signed[Decree], owner identity.Key) (Agent,
 	}
 	r.Decrees, r.Head = decree.Seq, events.HashOf(decree)
 	return agent, nil
+}
+
+func (r *Roll) retire(keys identity.Public) {
+	if !keys.Sign.IsZero() {
+		r.Retired = append(slices.Clip(r.Retired), keys.Sign)
+	}
 }
 
 func (r *Roll) enrol(card *Card, owner identity.Key) (Agent, error) {

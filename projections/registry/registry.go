@@ -130,6 +130,13 @@ func (r *Registry) Usable(token *Token, now events.Time) bool {
 	return true
 }
 
+// Promised reports whether a token that can still be used names a device.
+func (r *Registry) Promised(name string, now events.Time) bool {
+	return slices.ContainsFunc(r.Tokens, func(token *Token) bool {
+		return token.Terms.Role == identity.Device && token.Terms.Name == name && r.Usable(token, now)
+	})
+}
+
 // Hosts returns the signing keys of the devices that have a login key as their guest now.
 func (r *Registry) Hosts(login identity.Key, now events.Time) []identity.Key {
 	var hosts []identity.Key
