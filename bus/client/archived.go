@@ -23,6 +23,8 @@ type Archived struct {
 	Retired bool
 	// Frames is how many the hub says that it has.
 	Frames uint64
+	// Witness is the name under which the hub has cosigned the log.
+	Witness string
 
 	owner   *Owner
 	wrapped []byte
@@ -73,6 +75,7 @@ func (o *Owner) Archives(ctx context.Context, devices fleet.Selector) ([]*Archiv
 func (o *Owner) archived(listing *fleet.Listing, devices fleet.Selector) *Archived {
 	enrolment := &listing.Card.Enrolment.Body
 	a := &Archived{Device: enrolment.Name, Key: enrolment.Keys.Sign, Retired: listing.Retired, Frames: listing.Archive.Seq, owner: o, wrapped: listing.LogKey}
+	a.Witness = fleet.WitnessName(o.hub.Keys)
 	if _, a.problem = o.fleet.judge(&listing.Card, nil); a.problem != nil {
 		return a
 	}

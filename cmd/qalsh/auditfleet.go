@@ -136,7 +136,7 @@ func (c *cli) addArchives(ctx context.Context, scope *auditScope, devices fleet.
 }
 
 // archivedLog audits the hub's copy of a log, here.
-func archivedLog(name string, archived *client.Archived) auditLog {
+func (c *cli) archivedLog(name string, archived *client.Archived) auditLog {
 	source := audit.Source{
 		Device: archived.Device, Key: archived.Key, Frames: archived.Frames,
 		Commits: func(ctx context.Context, _ bool, each func(*events.Commit) error) error {
@@ -144,7 +144,19 @@ func archivedLog(name string, archived *client.Archived) auditLog {
 		},
 	}
 	return auditLog{name, archived.Key, func(ctx context.Context, order *events.AuditOrder, each func(*events.Reply) error) error {
-		err := source.Answer(ctx, order, func(reply *events.Reply) error { return each(client.Scrubbed(reply)) })
+		var endsUnpaid bool
+		err := source.Answer(ctx, order, func(reply *events.Reply) error {
+			if report := reply.Report; report != nil { // the hub has been asked: this is its copy
+				report.Anchors = slices.DeleteFunc(report.Anchors, func(anchor events.Recheck) bool { return anchor.Name == archived.Witness })
+			}
+			if len(reply.Rows) > 0 {
+				endsUnpaid = !reply.Rows[len(reply.Rows)-1].Paid
+			}
+			return each(client.Scrubbed(reply))
+		})
+		if endsUnpaid {
+			c.say("a payment reaches the archive a second or two after its request; `qalsh statement --device %s` has the ledger's word", archived.Device)
+		}
 		if err != nil {
 			return fmt.Errorf("the archive of %s: %w", name, err)
 		}

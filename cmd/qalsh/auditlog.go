@@ -24,7 +24,7 @@ func (l auditLog) unfinished() error {
 // openLog is how every audit reaches a log.
 func (c *cli) openLog(ctx context.Context, name string, use func(auditLog) error) error {
 	if archived := c.archives[name]; archived != nil {
-		return use(archivedLog(name, archived))
+		return use(c.archivedLog(name, archived))
 	}
 	return c.inspect(ctx, name, func(operator *client.Operator) error {
 		return use(auditLog{operator.Device(), operator.Key(), operator.Answer})
