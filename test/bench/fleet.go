@@ -111,21 +111,36 @@ func awaitOnline(f *rig.Fleet, devices int) error {
 
 // fanOut gives each side new processes and new connections. The hub's ledger shows that every run was paid for.
 func (b *bench) fanOut(f *rig.Fleet, agent rig.Home, targets int) error {
-	ours := process(func() *exec.Cmd {
+	var ourCPU, theirCPU atomic.Int64
+	ours := metered(&ourCPU, func() *exec.Cmd {
 		return agent.Command("exec", "--parallel", strconv.Itoa(fanOutWidth), "--max-total-cents", strconv.Itoa(fleetCredit), "@role=called", program)
 	})
-	theirs := func() error {
-		return forEach(targets, fanOutWidth, func(int) error { return process(func() *exec.Cmd { return b.sshCommand("host", program) })() })
-	}
+	ssh := metered(&theirCPU, func() *exec.Cmd { return b.sshCommand("host", program) })
+	theirs := func() error { return forEach(targets, fanOutWidth, func(int) error { return ssh() }) }
 	times, err := timeTurns(fanOutTurns, ours, theirs)
 	if err != nil {
 		return err
 	}
-	if status, err := f.Status(); err != nil || status.Ledger.Earnings != int64(targets*(fanOutTurns+1)) {
+	runs := int64(targets * (fanOutTurns + 1)) // with the warm-up
+	if status, err := f.Status(); err != nil || status.Ledger.Earnings != runs {
 		return errors.Join(err, errors.New("the fan-outs did not pay for every run"))
 	}
 	printTimes(fmt.Sprintf("One command on %d devices, %d at a time", targets, fanOutWidth), "ssh", times[0], times[1])
+	// Real targets bring their own processors, which leaves the caller's as the limit.
+	printTimes("The caller's processor time for each of them", "ssh", time.Duration(ourCPU.Load()/runs), time.Duration(theirCPU.Load()/runs))
 	return nil
+}
+
+// metered is process, and adds each run's processor time to a total.
+func metered(total *atomic.Int64, build func() *exec.Cmd) call {
+	return func() error {
+		command := build()
+		err := process(func() *exec.Cmd { return command })()
+		if err == nil {
+			total.Add(int64(command.ProcessState.UserTime() + command.ProcessState.SystemTime()))
+		}
+		return err
+	}
 }
 
 // forEach does each of count things, so many at a time.
