@@ -44,7 +44,7 @@ func (p *Pipeline) outcomeOf(r *request, cause error, result *runner.Result, err
 	exit, signal, charged := int64(result.Exit.Code), int64(result.Exit.Signal), result.Ran && !result.NotInstalled
 	if file := result.File; file != nil {
 		outcome.File = file.File
-		r.printed.file(file)
+		r.printed.file(file, r.Action().File.Verb)
 		exit, charged = exitOf(file), file.Refusal == nil
 		// An operation that was completed is reported so, even if it was told to stop meanwhile.
 		result.Interrupted = cause != nil && file.Failure != ""

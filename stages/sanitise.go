@@ -67,9 +67,13 @@ func (out *printed) finish(truncate bool) {
 }
 
 // file sets the output of a file operation, whose lines must keep their numbers.
-func (out *printed) file(result *files.Result) {
+func (out *printed) file(result *files.Result, verb events.FileVerb) {
+	redact := out.redactor.Redact
+	if verb == events.FileEdit && result.Failure == "" {
+		redact = out.redactor.RedactDiff
+	}
 	disarm := func(raw string) string {
-		return text.Clip(out.redactor.Redact(text.SanitiseFile(raw)), events.MaxOutputBytes)
+		return text.Clip(redact(text.SanitiseFile(raw)), events.MaxOutputBytes)
 	}
 	out.output = events.Output{Stdout: disarm(result.Text)}
 	if result.Failure != "" {
@@ -79,17 +83,21 @@ func (out *printed) file(result *files.Result) {
 
 // presentable disarms the text of an outcome, which can quote a caller or a file name.
 func (r *request) presentable(outcome *events.Outcome) *events.Outcome {
-	outcome.Refusal = sanitiseRefusal(outcome.Refusal)
+	var redactor *text.Redactor // only a run learns what the caller did not send
+	if r.printed != nil {
+		redactor = r.printed.redactor
+	}
+	disarm := func(raw string) string { return remark(redactor.Redact(raw)) }
+	if refusal := outcome.Refusal; refusal != nil {
+		outcome.Refusal = &events.Refusal{Stage: refusal.Stage, Code: refusal.Code, Message: disarm(refusal.Message)}
+	}
 	outcome.Notes = slices.Clone(outcome.Notes)
 	for i, note := range outcome.Notes {
-		if r.printed != nil {
-			note = r.printed.redactor.Redact(note)
-		}
-		outcome.Notes[i] = remark(note)
+		outcome.Notes[i] = disarm(note)
 	}
-	outcome.Cwd = remark(outcome.Cwd)
+	outcome.Cwd = disarm(outcome.Cwd)
 	if file := outcome.File; file != nil {
-		file.Path, file.Hash, file.Before = remark(file.Path), remark(file.Hash), remark(file.Before)
+		file.Path, file.Hash, file.Before = disarm(file.Path), remark(file.Hash), remark(file.Before)
 	}
 	return outcome
 }

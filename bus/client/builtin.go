@@ -182,7 +182,12 @@ func unquote(parts []syntax.WordPart) string {
 func redactPattern(redactor *text.Redactor) func(context.Context, *Completed) error {
 	return func(_ context.Context, c *Completed) error {
 		result := &c.Result
-		texts := []*string{&result.Stdout, &result.Stderr, &result.Cwd}
+		texts := []*string{&result.Stderr, &result.Cwd}
+		if file := c.Action.File; file != nil && file.Verb == events.FileEdit {
+			result.Stdout = redactor.RedactDiff(result.Stdout)
+		} else {
+			texts = append(texts, &result.Stdout)
+		}
 		for i := range result.Notes {
 			texts = append(texts, &result.Notes[i])
 		}

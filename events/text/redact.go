@@ -144,6 +144,23 @@ func (r *Redactor) Redact(s string) string {
 	return out.String()
 }
 
+// RedactDiff is Redact for a unified diff. Patterns see each line without its
+// sign, so one that is anchored matches as it does in the file.
+func (r *Redactor) RedactDiff(diff string) string {
+	if r == nil {
+		return diff
+	}
+	var out strings.Builder
+	for line := range strings.Lines(diff) {
+		if strings.ContainsAny(line[:1], " +-") {
+			out.WriteString(line[:1])
+			line = line[1:]
+		}
+		out.WriteString(r.Redact(line))
+	}
+	return out.String()
+}
+
 // inText appends the matches in each line of s that holds the needle.
 func (f *finder) inText(spans []span, s string) []span {
 	for next := 0; next < len(s); {

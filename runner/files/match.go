@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"qalsh/events/text"
 )
 
 const (
@@ -65,10 +67,13 @@ func describeNearest(text, old string) string {
 		if skip > 0 {
 			out += " on, but line " + strconv.Itoa(number+skip) + " is"
 		}
-		out += ": " + show(line)
+		// Bare and on a line of its own, where a redact pattern finds it as in a read.
+		out += ":\n" + showLine(line)
 	}
 	return out
 }
+
+func showLine(line string) string { return text.Clip(line, maxShownBytes) }
 
 func firstDifference(found, old string) (skip int, line string) {
 	wanted := strings.Split(old, "\n")
