@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"qalsh/events"
+	"qalsh/events/text"
 )
 
 func TestTheOpeningHookRunsOnceForEachChatAndConnection(t *testing.T) {
@@ -97,6 +98,25 @@ func TestRedactionFollowsVerificationAndSaysSo(t *testing.T) {
 		}
 	}
 	equal(t, "the stored receipt", must(c.Receipt(result.ID)).Result.Stdout, "hunter2\n")
+}
+
+func TestAnAnchoredRedactionHoldsInADiff(t *testing.T) {
+	edit := &Completed{Action: fileOp(events.FileEdit, "/f").Action}
+	edit.Result.Stdout = "@@ -1,2 +1,2 @@\n PASS=a\n-PASS=b\n+PASS=c\n"
+	check(t, redactPattern(must(text.NewRedactor([]string{"^PASS=.*"})))(t.Context(), edit))
+	equal(t, "the diff", edit.Result.Stdout, "@@ -1,2 +1,2 @@\n [REDACTED]\n-[REDACTED]\n+[REDACTED]\n")
+}
+
+func TestAShellIsFreshThoughASetUpRanFirst(t *testing.T) {
+	w := newWorld(t)
+	c := w.open(Middleware{ConnectionOpening: func(_ context.Context, o *Opening) error {
+		o.Setup = "true"
+		return nil
+	}})
+	fresh := true
+	w.set(logged(func(t *events.Transcript) { t.FreshShell, fresh = new(fresh), false }))
+	equal(t, "the first result", *do(t, c, inChat("a", "1"), events.Exited).FreshShell, true)
+	equal(t, "the second", *do(t, c, inChat("a", "2"), events.Exited).FreshShell, false)
 }
 
 func TestTheCompletedHookChangesOnlyText(t *testing.T) {

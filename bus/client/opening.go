@@ -126,6 +126,7 @@ func (c *Client) runSetup(ctx context.Context, m *Middleware, line string, t *ta
 	}
 	switch {
 	case succeeded(result):
+		t.setUpFresh = t.setUpFresh || result.FreshShell != nil && *result.FreshShell
 		return nil
 	case lostChat(result):
 		return &RefusedError{result.Refusal}

@@ -50,6 +50,8 @@ type task struct {
 	turn     *turn // nil without a chat
 	isSetup  bool  // an opening hook asked for it
 	err      error // found while planning
+
+	setUpFresh bool // its set-up command was the one told of a fresh shell
 }
 
 // plan does, without blocking, what must happen in the order of the calls.
@@ -124,6 +126,9 @@ func (c *Client) passLayers(ctx context.Context, t *task) (*events.Result, error
 	result, err := c.submit(ctx, l, t)
 	if err == nil {
 		opened.observe(result)
+		if t.setUpFresh && result.FreshShell != nil {
+			result.FreshShell = new(true)
+		}
 	}
 	return result, err
 }
