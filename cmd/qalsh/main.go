@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -97,6 +98,10 @@ func (c *cli) runAnywhere(do func(ctx context.Context, args []string) error) fun
 	}
 }
 
+// signalEcho is how long a repeat of one signal counts as the same interruption.
+// timeout(1) signals its child and then the child's group, and npm passes on a Ctrl-C that both got.
+const signalEcho = 500 * time.Millisecond
+
 // interruptible returns a context that the first SIGINT or SIGTERM ends. The second ends the process.
 func interruptible() context.Context {
 	ctx, cancel := context.WithCancelCause(context.Background())
@@ -105,10 +110,13 @@ func interruptible() context.Context {
 	// Caught, so that a closed pipe is an error from Write. An ignored signal would pass to children.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	go func() {
-		<-signals
+		first, at := <-signals, time.Now()
 		cancel(errInterrupted)
-		<-signals
-		os.Exit(exitInterrupted)
+		for next := range signals {
+			if next != first || time.Since(at) > signalEcho {
+				os.Exit(exitInterrupted)
+			}
+		}
 	}()
 	return ctx
 }
