@@ -9,8 +9,6 @@ import (
 	"strings"
 )
 
-const plainShell = "/bin/sh"
-
 // User is an account that commands can run as.
 type User struct {
 	Name, Home, Shell string
@@ -58,9 +56,9 @@ func ownUser() (User, error) {
 }
 
 // loginShell reads the one field that os/user leaves out. A service account,
-// whose shell only turns logins away, gets the plain one.
+// whose shell only turns logins away, has none, and lines get a stand-in.
 func loginShell(name string) string {
-	passwd, _ := os.ReadFile("/etc/passwd") // without it, too, the answer is the plain shell
+	passwd, _ := os.ReadFile("/etc/passwd") // without it, too, there is none
 	for entry := range strings.Lines(string(passwd)) {
 		fields := strings.Split(strings.TrimSpace(entry), ":")
 		if len(fields) != 7 || fields[0] != name {
@@ -70,5 +68,5 @@ func loginShell(name string) string {
 			return fields[6]
 		}
 	}
-	return plainShell
+	return ""
 }

@@ -77,3 +77,11 @@ func TestStrictNeedsNamespaces(t *testing.T) {
 	_, err := d.Prepare(d.Confinement)
 	wantIn(t, fmt.Sprint(err), "sandbox: strict needs", "run_as")
 }
+
+func TestAServiceAccountHasNoShellOfItsOwn(t *testing.T) {
+	for _, name := range []string{"nobody", "no-such-user"} {
+		if shell := loginShell(name); shell != "" {
+			t.Errorf("%s has the shell %s, which would be chosen over bash", name, shell)
+		}
+	}
+}
