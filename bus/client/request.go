@@ -51,6 +51,8 @@ type task struct {
 	budget   *budget // nil outside a fan-out
 	isSetup  bool    // an opening hook asked for it
 	err      error   // found while planning
+
+	setUpFresh bool // its set-up command was the one told of a fresh shell
 }
 
 // plan does, without blocking, what must happen in the order of the calls.
@@ -128,6 +130,9 @@ func (c *Client) passLayers(ctx context.Context, t *task) (*events.Result, error
 	result, err := c.submit(ctx, l, t)
 	if err == nil {
 		opened.observe(result)
+		if t.setUpFresh && result.FreshShell != nil {
+			result.FreshShell = new(true)
+		}
 	}
 	return result, err
 }
