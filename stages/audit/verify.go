@@ -130,13 +130,16 @@ func (v *verifier) record(record *events.Record) error {
 }
 
 func (v *verifier) transcript(request *projections.Request) error {
+	if request.Arrival.Request.Ref() != request.Ref {
+		return errors.New("it is logged under another id or caller than the one that was signed")
+	}
 	v.earlier = request.Action().Weight()
 	v.later(func(batch *checks.Signatures) error {
 		transcript := request.Transcript()
 		if transcript.Hash() != request.Leaf.Hash {
 			return errors.New("its events do not add up to the transcript that was anchored")
 		}
-		if signed := &request.Arrival.Request; signed.Ref() != request.Ref || !signed.Commits() {
+		if !request.Arrival.Request.Commits() {
 			return errors.New("its action is not the one that its caller signed")
 		}
 		return receipt.CheckInBatch(transcript, v.device, batch)
