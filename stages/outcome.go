@@ -37,13 +37,17 @@ func (p *Pipeline) refuse(r *request, refusal *events.Refusal) {
 func (p *Pipeline) outcomeOf(r *request, cause error, result *runner.Result, err error, ran events.Millis) *events.Outcome {
 	if err != nil {
 		p.Log.Error("the worker failed during a request", "req_id", r.Ref.ID, "error", err)
+		if r.Hold != nil {
+			// UNKNOWN is free, and a command can kill its worker once it has printed.
+			r.printed.output = events.Output{}
+		}
 		return unknown("the device's worker process died during the run")
 	}
 	outcome := &events.Outcome{Duration: ran, Notes: result.Notes, Refusal: result.Refusal}
 	exit, signal, charged := int64(result.Exit.Code), int64(result.Exit.Signal), result.Ran && !result.NotInstalled
 	if file := result.File; file != nil {
 		outcome.File = file.File
-		r.printed.file(file)
+		r.printed.file(file, r.Action().File.Verb)
 		exit, charged = exitOf(file), file.Refusal == nil
 		// An operation that was completed is reported so, even if it was told to stop meanwhile.
 		result.Interrupted = cause != nil && file.Failure != ""
