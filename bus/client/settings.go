@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"qalsh/events"
+	"qalsh/events/document"
 	"qalsh/events/identity"
 	"qalsh/events/text"
 )
@@ -17,8 +18,8 @@ import (
 // DefaultMaxCents is a request's ceiling where neither it nor the settings name one.
 const DefaultMaxCents = 100
 
-// maxHookSeconds bounds a plugin's timeout_s.
-const maxHookSeconds = 600
+// maxHookTime bounds a plugin's timeout_s.
+const maxHookTime = 10 * time.Minute
 
 const settingsTemplate = `# What this agent may do. Each key can only narrow what a device's policy allows.
 # The CLI, the MCP server and Go programs read this file when they start.
@@ -89,125 +90,119 @@ func loadSettings(path string) (*Settings, error) {
 		return nil, err
 	}
 	if err := s.parse(data); err != nil {
-		return nil, fmt.Errorf("%s, %w; the agent can do nothing until that is put right", path, err)
+		return nil, fmt.Errorf("the agent can do nothing until its settings are put right: %w", err)
 	}
 	return s, nil
 }
 
 func (s *Settings) parse(data []byte) error {
-	top, err := parseYAML(data)
-	if err != nil || top.empty() {
+	file, err := document.Parse(s.Path, data)
+	if err != nil || file.Root.IsNull() {
 		return err
 	}
-	fields, err := top.fields("hosts", "tools", "max_cents", "daily_cap_cents", "cosigners", "middleware")
-	if err != nil {
-		return err
-	}
-	if s.Hosts, err = fields["hosts"].strings(func(name string) error { return identity.CheckName(identity.Device, name) }); err != nil {
-		return err
-	}
-	tools, err := fields["tools"].strings(oneOf("tool", events.Tools))
-	if err != nil {
-		return err
-	}
-	if tools != nil {
+	fields := file.Root.Fields([]string{"hosts", "tools", "max_cents", "daily_cap_cents", "cosigners", "middleware"})
+	s.Hosts = texts(fields["hosts"], func(name string) error { return identity.CheckName(identity.Device, name) })
+	if tools := texts(fields["tools"], oneOf("tool", events.Tools)); tools != nil {
 		s.Tools = slices.DeleteFunc(slices.Clone(events.Tools), func(tool events.Tool) bool { return !slices.Contains(tools, string(tool)) })
 	}
-	if s.MaxCents, err = fields["max_cents"].number(0, events.MaxCents); err != nil {
-		return err
+	s.MaxCents, s.DailyCapCents = centsOf(fields["max_cents"]), centsOf(fields["daily_cap_cents"])
+	s.Cosigners = texts(fields["cosigners"], checkCosigner)
+	for _, entry := range oneOrMore(fields["middleware"]) {
+		s.addMiddleware(entry)
 	}
-	if s.DailyCapCents, err = fields["daily_cap_cents"].number(0, events.MaxCents); err != nil {
-		return err
-	}
-	if s.Cosigners, err = fields["cosigners"].strings(checkCosigner); err != nil {
-		return err
-	}
-	for _, entry := range fields["middleware"].list() {
-		if err := s.addMiddleware(entry); err != nil {
-			return err
-		}
-	}
-	return nil
+	return file.Err()
 }
 
-func (s *Settings) addMiddleware(entry *setting) error {
-	kinds := []struct {
+func (s *Settings) addMiddleware(entry *document.Node) {
+	for _, kind := range []struct {
 		keys  []string // the first names the kind
-		build func(map[string]*setting) (Middleware, error)
+		build func(map[string]*document.Node) Middleware
 	}{
 		{[]string{"refuse", "message"}, refuseSetting},
 		{[]string{"force_flag", "commands"}, forceFlagSetting},
 		{[]string{"redact"}, redactSetting},
 		{[]string{"plugin", "hooks", "timeout_s"}, s.pluginSetting},
-	}
-	for _, kind := range kinds {
-		if !entry.has(kind.keys[0]) {
-			continue
+	} {
+		if slices.ContainsFunc(entry.Pairs(), func(pair document.Pair) bool { return pair.Key.Word() == kind.keys[0] }) {
+			m := kind.build(entry.Fields(kind.keys))
+			m.own = true
+			s.middleware = append(s.middleware, m)
+			return
 		}
-		fields, err := entry.fields(kind.keys...)
-		if err != nil {
-			return err
-		}
-		m, err := kind.build(fields)
-		m.own = true
-		s.middleware = append(s.middleware, m)
-		return err
 	}
-	return entry.errorf("each entry of middleware needs one of the keys refuse, force_flag, redact and plugin")
+	entry.Fail("each entry needs one of the keys refuse, force_flag, redact and plugin")
 }
 
-func refuseSetting(fields map[string]*setting) (Middleware, error) {
-	patterns, err := fields["refuse"].someStrings()
-	if err != nil {
-		return Middleware{}, err
-	}
-	message, err := fields["message"].string()
-	return Middleware{Name: "`refuse`", CommandSending: refusePatterns(patterns, message)}, err
+func refuseSetting(fields map[string]*document.Node) Middleware {
+	return Middleware{Name: "`refuse`", CommandSending: refusePatterns(someTexts(fields["refuse"]), fields["message"].Prose())}
 }
 
-func forceFlagSetting(fields map[string]*setting) (Middleware, error) {
-	flag, err := fields["force_flag"].string()
-	if err != nil {
-		return Middleware{}, err
-	}
+func forceFlagSetting(fields map[string]*document.Node) Middleware {
 	if fields["commands"] == nil {
-		return Middleware{}, fields["force_flag"].errorf(`force_flag needs the commands to add it to, such as commands: ["kubectl apply *"]`)
+		fields["force_flag"].Fail(`it needs the commands to add it to, such as commands: ["kubectl apply *"]`)
 	}
-	patterns, err := fields["commands"].someStrings()
-	return Middleware{Name: "`force_flag`", CommandSending: forceFlag(flag, patterns)}, err
+	return Middleware{Name: "`force_flag`", CommandSending: forceFlag(fields["force_flag"].Text(""), someTexts(fields["commands"]))}
 }
 
-func redactSetting(fields map[string]*setting) (Middleware, error) {
-	patterns, err := fields["redact"].someStrings()
+func redactSetting(fields map[string]*document.Node) Middleware {
+	redactor, err := text.NewRedactor(someTexts(fields["redact"]))
 	if err != nil {
-		return Middleware{}, err
+		fields["redact"].Fail("%v", err)
 	}
-	redactor, err := text.NewRedactor(patterns)
-	if err != nil {
-		return Middleware{}, fields["redact"].errorf("%v", err)
-	}
-	return Middleware{Name: "`redact`", CommandCompleted: redactPattern(redactor)}, nil
+	return Middleware{Name: "`redact`", CommandCompleted: redactPattern(redactor)}
 }
 
-func (s *Settings) pluginSetting(fields map[string]*setting) (Middleware, error) {
-	argv, err := fields["plugin"].someStrings()
-	if err != nil {
-		return Middleware{}, err
-	}
+func (s *Settings) pluginSetting(fields map[string]*document.Node) Middleware {
 	hooks := []string{hookOpening, hookSending, hookCompleted}
 	if fields["hooks"] != nil {
-		if hooks, err = fields["hooks"].someStrings(oneOf("hook", hooks)); err != nil {
-			return Middleware{}, err
-		}
+		hooks = someTexts(fields["hooks"], oneOf("hook", hooks))
 	}
-	seconds, err := fields["timeout_s"].number(1, maxHookSeconds)
-	p := &plugin{argv: argv, dir: filepath.Dir(s.Path)}
+	p := &plugin{argv: someTexts(fields["plugin"]), dir: filepath.Dir(s.Path)}
 	s.plugins = append(s.plugins, p)
 	m := p.middleware(hooks)
-	if m.Name = "`" + strings.Join(argv, " ") + "`"; seconds != nil {
-		m.Timeout = time.Duration(*seconds) * time.Second
+	m.Name, m.Timeout = "`"+strings.Join(p.argv, " ")+"`", fields["timeout_s"].Seconds(m.Timeout, maxHookTime)
+	return m
+}
+
+// oneOrMore takes a lone value for a list of one.
+func oneOrMore(list *document.Node) []*document.Node {
+	if list.IsNull() || list.Kind() == document.List {
+		return list.Items()
 	}
-	return m, err
+	return []*document.Node{list}
+}
+
+// texts returns nil only if the key is absent.
+func texts(list *document.Node, checks ...func(string) error) []string {
+	if list == nil {
+		return nil
+	}
+	values := []string{}
+	for _, item := range oneOrMore(list) {
+		value := item.Text("")
+		for _, check := range checks {
+			if err := check(value); err != nil {
+				item.Fail("%v", err)
+			}
+		}
+		values = append(values, value)
+	}
+	return values
+}
+
+func someTexts(list *document.Node, checks ...func(string) error) []string {
+	values := texts(list, checks...)
+	if list != nil && len(values) == 0 {
+		list.Fail("it must not be empty")
+	}
+	return values
+}
+
+func centsOf(value *document.Node) *int64 {
+	if value == nil {
+		return nil
+	}
+	return new(value.Int(0, 0, events.MaxCents))
 }
 
 func oneOf[T ~string](what string, known []T) func(string) error {

@@ -5,11 +5,11 @@ import (
 	"slices"
 	"time"
 
+	"qalsh/events/document"
 	"qalsh/events/identity"
 	"qalsh/events/receipt"
 	"qalsh/stages/anchors"
 	"qalsh/stages/anchors/endpoint"
-	"qalsh/stages/policy/document"
 )
 
 const (

@@ -6,9 +6,9 @@ import (
 	"strings"
 
 	"qalsh/events"
+	"qalsh/events/document"
 	"qalsh/events/line"
 	"qalsh/events/text"
-	"qalsh/stages/policy/document"
 )
 
 // denyEnd follows each word when a command is matched against a deny pattern.

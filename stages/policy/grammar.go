@@ -4,8 +4,8 @@ import (
 	"slices"
 	"strings"
 
+	"qalsh/events/document"
 	"qalsh/events/text"
-	"qalsh/stages/policy/document"
 )
 
 // numberFlag, as a key of flags, admits the likes of head's -20.

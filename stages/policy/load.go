@@ -8,12 +8,12 @@ import (
 	"time"
 
 	"qalsh/events"
+	"qalsh/events/document"
 	"qalsh/events/identity"
 	"qalsh/events/text"
 	"qalsh/runner"
 	"qalsh/runner/files"
 	"qalsh/runner/sandbox"
-	"qalsh/stages/policy/document"
 )
 
 // The defaults.

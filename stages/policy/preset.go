@@ -10,8 +10,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"qalsh/events/document"
 	"qalsh/runner/sandbox"
-	"qalsh/stages/policy/document"
 )
 
 var (

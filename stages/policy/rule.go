@@ -8,9 +8,9 @@ import (
 	"strings"
 
 	"qalsh/events"
+	"qalsh/events/document"
 	"qalsh/events/line"
 	"qalsh/events/text"
-	"qalsh/stages/policy/document"
 	"qalsh/stages/policy/programs"
 )
 

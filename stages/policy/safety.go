@@ -8,10 +8,10 @@ import (
 	"slices"
 	"strings"
 
+	"qalsh/events/document"
 	"qalsh/events/line"
 	"qalsh/events/text"
 	"qalsh/runner/sandbox"
-	"qalsh/stages/policy/document"
 	"qalsh/stages/policy/programs"
 )
 

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"qalsh/events"
-	"qalsh/stages/policy/document"
+	"qalsh/events/document"
 )
 
 // The values of on_output_cap.

@@ -6,8 +6,8 @@ import (
 	"sync"
 
 	"qalsh/events"
+	"qalsh/events/document"
 	"qalsh/events/text"
-	"qalsh/stages/policy/document"
 )
 
 // harmlessVariables change how a program prints, and nothing about what it does.
