@@ -44,7 +44,7 @@ func (c *Client) useUp(ctx context.Context, l *link, id string) (overtaken bool,
 	if err != nil {
 		return false, err
 	}
-	verified, err := c.verify(ctx, l, r, expectation{id: id, header: &blank.Header.Body})
+	verified, err := c.verify(ctx, l, r, expectation{id: id, header: &blank.Header})
 	if err != nil {
 		return false, err
 	}

@@ -153,7 +153,7 @@ func (s *submission) conclude(ctx context.Context, r *reply) (*events.Result, er
 }
 
 func (s *submission) answered(ctx context.Context, r *reply) (*events.Result, error) {
-	verified, err := s.client.verify(ctx, s.link, r, expectation{id: s.ID, header: s.header(), fresh: s.fresh, maxCost: s.maxCost})
+	verified, err := s.client.verify(ctx, s.link, r, expectation{id: s.ID, header: &s.request.Header, fresh: s.fresh, maxCost: s.maxCost})
 	if err != nil {
 		return nil, err
 	}

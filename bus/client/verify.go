@@ -14,7 +14,7 @@ import (
 type expectation struct {
 	id string
 	// header is what this call signed; nil when a request is asked about by its id.
-	header *events.Header
+	header *events.Signed[events.Header]
 	// fresh says that the id has never been used, so no other header can have it.
 	fresh bool
 	// maxCost is the most that was agreed to under header.
@@ -33,7 +33,7 @@ func (c *Client) verify(ctx context.Context, l *link, r *reply, want expectation
 	}
 	signed := &r.Answer.Receipt
 	t := &signed.Transcript
-	result, err := receipt.ResultIn(signed, l.key(), r.tree)
+	result, err := receipt.ResultIn(signed, l.key(), r.tree, want.header)
 	if err != nil {
 		return nil, l.untrusted("%v", err)
 	}
@@ -47,7 +47,7 @@ func (c *Client) verify(ctx context.Context, l *link, r *reply, want expectation
 
 	verified := &Receipt{Receipt: *signed, DeviceKey: l.key(), Result: result}
 	c.judgeAnchors(result)
-	verified.Result.Replayed = r.Answer.Replayed || want.header != nil && *want.header != t.Request.Body
+	verified.Result.Replayed = r.Answer.Replayed || want.header != nil && want.header.Body != t.Request.Body
 	if want.unstored {
 		return verified, nil
 	}
@@ -61,7 +61,7 @@ func (c *Client) verify(ctx context.Context, l *link, r *reply, want expectation
 
 func (c *Client) checkSubject(l *link, t *events.Transcript, want expectation) error {
 	header := &t.Request.Body
-	ours := want.header != nil && *want.header == *header
+	ours := want.header != nil && want.header.Body == *header
 	switch {
 	case header.Caller != c.secret.SignKey():
 		return errors.New("its receipt is for another caller")
@@ -69,7 +69,7 @@ func (c *Client) checkSubject(l *link, t *events.Transcript, want expectation) e
 		return errors.New("its receipt is for another device")
 	case header.ID != want.id:
 		return fmt.Errorf("its receipt is for request %.128q", header.ID)
-	case want.header != nil && header.Shown != want.header.Shown:
+	case want.header != nil && header.Shown != want.header.Body.Shown:
 		return errors.New("its receipt is for another command")
 	case !ours && (want.fresh || reusedID(&t.Outcome)):
 		return errors.New("its receipt is for another request with the same id")
@@ -83,7 +83,7 @@ func reusedID(o *events.Outcome) bool {
 
 func (c *Client) countCost(l *link, result *events.Result, t *events.Transcript, want expectation) error {
 	header := &t.Request.Body
-	ours := want.header != nil && *want.header == *header
+	ours := want.header != nil && want.header.Body == *header
 	if ours && t.Cost > want.maxCost {
 		return l.untrusted("it charged %d cents where %d were agreed; `qalsh receipt %s` is the proof", t.Cost, want.maxCost, header.ID)
 	}

@@ -6,6 +6,7 @@
 package receipt
 
 import (
+	"bytes"
 	"fmt"
 
 	"golang.org/x/mod/sumdb/tlog"
@@ -23,12 +24,13 @@ func Verify(r *events.Receipt, device identity.Key) (*events.Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	return ResultIn(r, device, tree)
+	return ResultIn(r, device, tree, nil)
 }
 
 // ResultIn is Verify for a caller that has opened r.Checkpoint already, and got tree.
-func ResultIn(r *events.Receipt, device identity.Key, tree events.Tree) (*events.Result, error) {
-	hash, err := VerifyIn(r, device, tree)
+// own, if not nil, is a header that the caller signed itself, and so need not verify.
+func ResultIn(r *events.Receipt, device identity.Key, tree events.Tree, own *events.Signed[events.Header]) (*events.Result, error) {
+	hash, err := verifyIn(r, device, tree, own)
 	if err != nil {
 		return nil, err
 	}
@@ -39,14 +41,18 @@ func ResultIn(r *events.Receipt, device identity.Key, tree events.Tree) (*events
 	return result, nil
 }
 
-// VerifyIn checks a receipt's transcript and its place in tree, and returns its
+// verifyIn checks a receipt's transcript and its place in tree, and returns its
 // hash. It does not look at the anchors.
-func VerifyIn(r *events.Receipt, device identity.Key, tree events.Tree) (events.Hash, error) {
+func verifyIn(r *events.Receipt, device identity.Key, tree events.Tree, own *events.Signed[events.Header]) (events.Hash, error) {
 	if err := checkSize(tree); err != nil {
 		return events.Hash{}, err
 	}
 	// First, since a later format's transcript would fail below for a misleading reason.
-	if err := CheckTranscript(&r.Transcript, device); err != nil {
+	check := CheckTranscript
+	if request := &r.Transcript.Request; own != nil && own.Body == request.Body && bytes.Equal(own.Signature, request.Signature) {
+		check = checkUnsigned
+	}
+	if err := check(&r.Transcript, device); err != nil {
 		return events.Hash{}, err
 	}
 	hash := r.Transcript.Hash()

@@ -92,7 +92,7 @@ func TestImpossibleSizesAreRefused(t *testing.T) {
 		tree := events.Tree{Size: size}
 		_, err := receipt.OpenCheckpoint(receipt.SignCheckpoint(device, tree), device.SignKey())
 		wantError(t, "OpenCheckpoint", err, "no log can have")
-		_, err = receipt.VerifyIn(r, device.SignKey(), tree)
+		_, err = receipt.ResultIn(r, device.SignKey(), tree, nil)
 		wantError(t, "VerifyIn", err, "no log can have")
 		wantError(t, "CheckGrowth to", receipt.CheckGrowth(one, tree, r.Inclusion), "no log can have")
 		wantError(t, "CheckGrowth from", receipt.CheckGrowth(tree, one, r.Inclusion), "no log can have")
@@ -116,7 +116,7 @@ func BenchmarkReceipt(b *testing.B) {
 		{"SignCheckpoint", func() { receipt.SignCheckpoint(device, tree) }},
 		{"Ed25519Verify", func() { key.Verify(message, signature) }},
 		{"OpenCheckpoint", func() { _, _ = receipt.OpenCheckpoint(r.Checkpoint, key) }},
-		{"VerifyIn", func() { _, _ = receipt.VerifyIn(r, key, tree) }},
+		{"ResultIn", func() { _, _ = receipt.ResultIn(r, key, tree, nil) }},
 		{"Marshal", func() { receipt.Marshal(r, key) }},
 	} {
 		b.Run(step.name, func(b *testing.B) {
