@@ -11,6 +11,7 @@ import (
 
 	"qalsh/bus/client"
 	"qalsh/cmd/qalsh/device"
+	"qalsh/events/fleet"
 	"qalsh/events/identity"
 	"qalsh/events/text"
 )
@@ -56,6 +57,8 @@ type hosts struct {
 	mu      sync.Mutex
 	pins    []identity.Pin
 	primary string // "" if there is none
+	// surveyed is set once the fleet's directory has been read. Until then the pins are only the hosts that were used before.
+	surveyed bool
 }
 
 func (h *hosts) hides(pin identity.Pin) bool {
@@ -93,6 +96,9 @@ func (h *hosts) reload() error {
 	if h.primary != "" {
 		return nil
 	}
+	if h.workspace == "" && h.client.InFleet() && !h.surveyed && len(h.pins) == 1 && h.pins[0].Vouched != 0 {
+		return nil // it may be one of many
+	}
 	if h.primary = h.named(cmp.Or(h.workspace, primary)); h.primary == "" && h.workspace == "" && len(h.pins) == 1 {
 		h.primary = h.pins[0].Device
 	}
@@ -111,10 +117,38 @@ func (h *hosts) named(word string) string {
 	return h.pins[i].Device
 }
 
+// none is false in a fleet, where a grant can come at any time.
 func (h *hosts) none() bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return len(h.pins) == 0
+	return len(h.pins) == 0 && !h.client.InFleet()
+}
+
+// survey pins the fleet's devices that a selector chooses, and reloads.
+func (h *hosts) survey(ctx context.Context, devices fleet.Selector) error {
+	ctx, cancel := briefly(ctx)
+	defer cancel()
+	if _, err := h.client.Select(ctx, devices); err != nil && !errors.Is(err, client.ErrNotFound) && !errors.Is(err, identity.ErrNotPinned) {
+		return err
+	}
+	h.mu.Lock()
+	h.surveyed = h.surveyed || devices == fleet.All
+	h.mu.Unlock()
+	return h.reload()
+}
+
+// seek looks for a host that was paired or granted since the pins were read. It
+// asks a hub for the one name first, since its whole directory may be long.
+func (h *hosts) seek(ctx context.Context, word string) error {
+	if err := h.reload(); err != nil || !h.client.InFleet() || h.find(word) != "" {
+		return err
+	}
+	if identity.CheckName(identity.Device, word) == nil {
+		if err := h.survey(ctx, fleet.Selector(word)); err != nil || h.find(word) != "" {
+			return err
+		}
+	}
+	return h.survey(ctx, fleet.All)
 }
 
 // find returns the name of the host that a `host` argument stands for, or "".
@@ -127,12 +161,12 @@ func (h *hosts) find(word string) string {
 	return h.named(word)
 }
 
-// resolve is find, but looks for a host that was paired since, and says what there is instead.
-func (h *hosts) resolve(word string) (string, error) {
+// resolve is find, but seeks a host that it lacks, and says what there is instead.
+func (h *hosts) resolve(ctx context.Context, word string) (string, error) {
 	if name := h.find(word); name != "" {
 		return name, nil
 	}
-	if err := h.reload(); err != nil {
+	if err := h.seek(ctx, word); err != nil {
 		return "", err
 	}
 	if name := h.find(word); name != "" {
@@ -158,6 +192,9 @@ func (s *Server) listHosts(ctx context.Context, _ *call) *reply {
 	all, err := s.client.Hosts(ctx)
 	if err := cmp.Or(err, s.hosts.reload()); err != nil {
 		return failure(err)
+	}
+	if s.client.InFleet() && s.hosts.find("") == "" && len(all) == 1 {
+		_ = s.hosts.survey(ctx, fleet.All) // which makes an only host the primary; its problem, if any, is listed
 	}
 	offered, primary := []client.Host{}, s.hosts.find("")
 	for _, host := range all {

@@ -17,7 +17,7 @@ const logPageBytes = 32 << 10
 func (s *Server) jobTool(ctx context.Context, c *call) *reply {
 	s.order.pass()
 	followed := s.jobs.find(c.jobID)
-	host, err := s.hosts.resolve(cmp.Or(c.host, followed.host))
+	host, err := s.hosts.resolve(ctx, cmp.Or(c.host, followed.host))
 	if err := cmp.Or(err, checkShell(c.shellID), c.checkJobID()); err != nil {
 		return failure(err)
 	}

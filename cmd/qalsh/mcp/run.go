@@ -28,7 +28,7 @@ func underWay(status events.Status) bool { return status == events.Running || st
 
 // perform takes a command or file operation to its end, or as far as the call can wait.
 func (s *Server) perform(ctx context.Context, c *call, action events.Action) *reply {
-	host, err := s.hosts.resolve(c.host)
+	host, err := s.hosts.resolve(ctx, c.host)
 	if err := cmp.Or(err, checkShell(c.shellID)); err != nil {
 		return failure(err)
 	}
