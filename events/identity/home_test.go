@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -103,7 +104,7 @@ func TestPins(t *testing.T) {
 	for _, pin := range slices.Backward(want) {
 		check(t, home.SavePin("worker", &pin))
 	}
-	if got, err := home.Pins("worker"); !slices.Equal(got, want) || err != nil {
+	if got, err := home.Pins("worker"); !reflect.DeepEqual(got, want) || err != nil {
 		t.Errorf("got %+v, %v", got, err)
 	}
 	if got, err := home.Pins("other"); len(got) > 0 || err != nil {
