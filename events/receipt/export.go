@@ -50,7 +50,7 @@ type Exported struct {
 	// Closed says that a transcript from after the period shows where it ends. Otherwise the checkpoint does.
 	Closed   bool  `json:"closed"`
 	TreeSize int64 `json:"tree_size"`
-	// Anchors are the anchorings that cover every request of the period.
+	// Anchors are the anchorings that cover every request of the period, and the entry that closes it.
 	Anchors []events.Anchoring `json:"-"`
 }
 
@@ -111,13 +111,17 @@ func (s *section) transcript(t *events.Transcript, hash events.Hash) (rest func(
 		return nil, checkSize(events.Tree{Size: s.leaves.End + 1})
 	}
 	s.leaves.AddLeaf(hash)
+	// Whoever can make up the entry that closes the period can drop all between it and an earlier anchoring.
+	if !s.Closed || s.Holds(t.Received) {
+		s.Anchors = nil
+	}
 	if s.Device = t.DeviceName; s.Closed {
 		s.Late++
 	} else {
 		s.End, s.Closed = s.leaves.End, Follows(t.Received, s.Period)
 	}
 	if s.Holds(t.Received) {
-		s.Requests, s.Cents, s.Anchors = s.Requests+1, s.Cents+t.Cost, nil
+		s.Requests, s.Cents = s.Requests+1, s.Cents+t.Cost
 		if t.Status == events.Refused {
 			s.Refusals++
 		}

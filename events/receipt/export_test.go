@@ -16,7 +16,11 @@ func TestTheExportFixtureVerifies(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, file := range [][]byte{data, bytes.ReplaceAll(data, []byte("\n"), []byte("\r\n")), append([]byte("\uFEFF"), data...)} {
+	if IsExport([]byte(`{"transcript":{"action":{"argv":["echo","export_version"]}`)) {
+		t.Error("a receipt is taken for an export")
+	}
+	reordered := bytes.Replace(bytes.Replace(data, []byte(`"export_version":1,`), nil, 1), []byte("}"), []byte(`, "export_version" : 1}`), 1)
+	for _, file := range [][]byte{data, reordered, bytes.ReplaceAll(data, []byte("\n"), []byte("\r\n")), append([]byte("\uFEFF"), data...)} {
 		found, err := VerifyExport(bytes.NewReader(file))
 		if err != nil || !IsExport(file[:ExportHeadBytes]) {
 			t.Fatal(err)

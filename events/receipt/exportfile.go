@@ -21,7 +21,7 @@ const (
 	// maxExportDevices bounds what verifying an export keeps.
 	maxExportDevices = 100_000
 	// ExportHeadBytes of a file are enough for IsExport.
-	ExportHeadBytes = 64
+	ExportHeadBytes = 256
 )
 
 // exportLine is one line of the file: a head, then for each device its key and its ExportLines, then the count of devices.
@@ -42,7 +42,10 @@ func (l *exportLine) kinds() int {
 }
 
 // IsExport tells an export from a receipt, by the start of the file.
-func IsExport(head []byte) bool { return bytes.Contains(head, []byte(`"export_version"`)) }
+func IsExport(head []byte) bool {
+	_, rest, _ := bytes.Cut(head, []byte(`"export_version"`))
+	return bytes.HasPrefix(bytes.TrimSpace(rest), []byte(":")) // in a receipt it could be a word of the command
+}
 
 // exportCheck verifies the lines of a file, in order.
 type exportCheck struct {

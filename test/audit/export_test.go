@@ -53,9 +53,20 @@ func TestEveryPeriodExportsAllOfItsRequests(t *testing.T) {
 			if found[0].Requests != int64(len(want)) || found[0].TreeSize != 7 {
 				t.Errorf("%+v: got %s, %+v, want %v", period, shown, found[0], want)
 			}
-			if covered := !slices.Contains(want, "late") && !slices.Contains(want, "four"); covered != (len(found[0].Anchors) == 1) {
+			if covered := found[0].End <= 5 && found[0].Late == 0; covered != (len(found[0].Anchors) == 1) {
 				t.Errorf("%v: got %d anchors", want, len(found[0].Anchors))
 			}
+		}
+	}
+}
+
+// An owner could cut the log at an old anchoring, and close the period with a request of its own.
+func TestAnAnchoringCountsOnlyIfItCoversTheEndOfThePeriod(t *testing.T) {
+	f := copyOf(t).records(t)
+	for size, want := range map[int64]int{2: 0, 3: 1} {
+		lines, ids := export(t, f.covered(t, f.tree(size)).source(t), events.Period{Until: f.arrival("no")})
+		if found, err := check(lines); err != nil || ids != "one two no" || len(found[0].Anchors) != want {
+			t.Errorf("anchored at %d: got %s, %+v, %v", size, ids, found, err)
 		}
 	}
 }
