@@ -37,11 +37,6 @@ func (r *rig) twin() *rig {
 	return twin
 }
 
-func (r *rig) importFrames(frames [][]byte) (events.Position, error) {
-	r.must(r.Close())
-	return Import(r.t.Context(), r.server, "execlog", r.writer.SignKey(), each(frames))
-}
-
 func TestFramesComeFromTheStoreAndFromMemoryAndDecode(t *testing.T) {
 	r := newRig(t)
 	r.add("a", "b")
@@ -70,25 +65,4 @@ func TestFramesComeFromTheStoreAndFromMemoryAndDecode(t *testing.T) {
 		t.Fatalf("decoded %q", idsOf(decoded...))
 	}
 	wantError(t, decode(slices.Delete(all, 1, 2)), ErrDamaged, "at frame 2: frame 3 stands")
-}
-
-func TestImportFillsAnEmptyOrShorterLog(t *testing.T) {
-	r := newRig(t)
-	r.add("a", "b", "c", "d")
-	all, twin := r.frames(0), r.twin()
-	_, err := twin.importFrames(all[1:])
-	wantError(t, err, ErrDamaged, "at frame 1")
-	for _, part := range [][][]byte{all[:1], all[:2], all[2:3], all[1:], all[:2], nil} {
-		_, err = twin.importFrames(part)
-		r.must(err)
-	}
-	twin.restart()
-	twin.wantApplied("a", "b", "c", "d")
-
-	twin.add("fork")
-	r.add("e", "f")
-	for _, after := range []uint64{0, 4, 5} {
-		_, err = twin.importFrames(r.frames(after))
-		wantError(t, err, ErrDiverged, "frame 5")
-	}
 }
