@@ -175,6 +175,15 @@ func TestAStreamThatStartedTooLateIsDropped(t *testing.T) {
 	r.restart()
 	r.wantApplied("a", "b")
 	r.wantStreams(1)
+
+	_, err = r.shelf.link.openStream(t.Context(), "execlog", 3)
+	r.must(err)
+	r.add("c")
+	r.archiveNow()
+	r.restart()
+	r.wantApplied("a", "b", "c")
+	r.archiveNow()
+	r.wantStreams(4)
 }
 
 func TestAMissingOrDamagedFileIsNamed(t *testing.T) {
@@ -268,4 +277,13 @@ func TestAnArchiveWithForgedFramesIsRefusedAtTheFirst(t *testing.T) {
 			t.Fatalf("replayed %q", idsOf(commits...))
 		}
 	}
+}
+
+// The fixture must open for as long as version 1 is read.
+func TestTheArchiveFixtureOpens(t *testing.T) {
+	r := &rig{t: t, dir: t.TempDir(), writer: identity.FromSeed(identity.Key{1})}
+	t.Cleanup(r.stop)
+	r.must(os.CopyFS(filepath.Join(r.dir, archiveDir), os.DirFS("testdata/archive-v1")))
+	r.restart()
+	r.wantApplied("a", "b", "c")
 }

@@ -57,7 +57,12 @@ func (s *shelf) open(ctx context.Context) (err error) {
 		if err != nil {
 			return fmt.Errorf("cannot open the log %s: %w", s.keys.log, err)
 		}
-		if err := s.chain(ctx, next); err != nil {
+		if first != firsts[len(firsts)-1] && s.overtaken(next) {
+			err = next.drop(ctx)
+		} else {
+			err = s.chain(ctx, next)
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -69,6 +74,13 @@ func (s *shelf) open(ctx context.Context) (err error) {
 		return fmt.Errorf("%w: the store ends at frame %d, before its archive file %s does", ErrDamaged, s.last, s.archives[n-1].path)
 	}
 	return nil
+}
+
+// overtaken reports whether a stream was made after the writer had stopped waiting
+// for it, and the one that the writer went on in has since been archived.
+func (s *shelf) overtaken(late *stream) bool {
+	return late.CachedInfo().State.LastSeq == 0 &&
+		slices.ContainsFunc(s.archives, func(a archive) bool { return a.first < late.first && late.first <= a.last })
 }
 
 // survey finds a local log's parts, and returns the first frame of each stream that it has or needs.
