@@ -142,3 +142,15 @@ func TestALogIsRestoredFromItsFramesAlone(t *testing.T) {
 	}
 	w.wantSpent(1, 0)
 }
+
+// The fixture is of a device that was made for it. It must restore for as long as version 1 is read.
+func TestTheBackupFixtureRestores(t *testing.T) {
+	w := newWorld(t, "allow_commands: ['echo *']\n")
+	w.write("passphrase", "fixture")
+	file, err := filepath.Abs("testdata/backup-v1.age")
+	w.check(err)
+	w.operate("restore", file, "--passphrase-file", filepath.Join(w.work, "passphrase"))
+	if said := w.operate("audit", "devbox", "--verify"); !strings.Contains(said, "2 requests (1 refused") {
+		t.Fatal(said)
+	}
+}

@@ -43,8 +43,10 @@ func Restore(ctx context.Context, home identity.Home, from io.Reader, identities
 	decrypted, err := age.Decrypt(from, identities...)
 	if _, wrongKey := errors.AsType[*age.NoIdentityMatchError](err); wrongKey {
 		return nil, errors.New("the backup does not open with that passphrase or identity; one made with --recipient needs --identity, and any other its passphrase")
-	} else if err != nil {
+	} else if _, unread := errors.AsType[*fs.PathError](err); unread {
 		return nil, fmt.Errorf("cannot read the backup: %w", err)
+	} else if err != nil { // not shown, since it quotes the file, which may be the passphrase or the key
+		return nil, errors.New("cannot read the backup: it is not an age file, or its header is damaged; give one that `qalsh backup` wrote")
 	}
 	plain := bufio.NewReader(decrypted)
 	m, err := readManifest(plain)
@@ -143,6 +145,9 @@ func (p place) install(stage place, policy savedFile, restored *Restored) (err e
 		}()
 	}
 	if err != nil {
+		return err
+	}
+	if err := identity.SyncFolder(stage.path("")); err != nil { // or a power cut could leave a key with no log
 		return err
 	}
 	if err := os.Rename(stage.path(""), p.path("")); err != nil {
