@@ -15,7 +15,6 @@ import (
 	"qalsh/events/identity"
 	"qalsh/events/receipt"
 	"qalsh/stages/anchors"
-	"qalsh/stages/anchors/endpoint"
 	"qalsh/stages/anchors/evm"
 )
 
@@ -70,9 +69,6 @@ func (c *cli) judgeAnchors(ctx context.Context, r *events.Receipt, key identity.
 	}
 	var chains []anchors.Spec
 	for _, address := range c.chainURLs {
-		if err := endpoint.URL(address).Check(); err != nil {
-			return nil, fmt.Errorf("--chain: %w", err)
-		}
 		chains = append(chains, anchors.Spec{URL: address})
 	}
 	var verdicts []anchorVerdict

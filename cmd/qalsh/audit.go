@@ -91,7 +91,7 @@ func (c *cli) audit(ctx context.Context, named string, a *auditFlags) error {
 	printed := &printing{}
 	err = c.eachLog(ctx, scope.logs, func(log auditLog) error { return c.printLog(ctx, log, order, printed) })
 	if err == nil && a.Filter.ID != "" && printed.lines == 0 {
-		return fmt.Errorf("no request %s is in the log of %s: `qalsh audit` lists those that are", a.Filter.ID, strings.Join(scope.logs, " or "))
+		return fmt.Errorf("no request %s is in the log of %s, or a filter leaves it out: `qalsh audit` lists those that are", a.Filter.ID, strings.Join(scope.logs, " or "))
 	}
 	return errors.Join(err, c.eachReceipt(ctx, scope, &a.Filter, func(stored *client.Receipt) {
 		c.printRequest(&stored.Transcript, stored.Result, true)

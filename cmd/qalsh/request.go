@@ -116,7 +116,11 @@ func summary(result *events.Result, inChat bool) string {
 	}
 	parts = append(parts, "cost "+cents(result.Cost))
 	if anchor := result.Anchor; anchor != nil {
-		parts = append(parts, fmt.Sprintf("receipt %s verified (leaf %d, %s)", result.ID, anchor.Index, anchor.State))
+		state := string(anchor.State)
+		if len(anchor.Awaited) > 0 { // a bare "failed" would seem to be about the command
+			state = "anchoring " + state
+		}
+		parts = append(parts, fmt.Sprintf("receipt %s verified (leaf %d, %s)", result.ID, anchor.Index, state))
 	} else {
 		parts = append(parts, "no receipt")
 	}

@@ -14,10 +14,16 @@ import (
 	"qalsh/events/identity"
 	"qalsh/events/receipt"
 	"qalsh/events/text"
+	"qalsh/stages/anchors/endpoint"
 )
 
 // verify tells a receipt, which is read whole, from an export, which is checked as it is read.
 func (c *cli) verify(ctx context.Context, path string, given []string) error {
+	for _, address := range c.chainURLs {
+		if err := endpoint.URL(address).Check(); err != nil {
+			return fmt.Errorf("--chain: %w", err)
+		}
+	}
 	finish, err := useInput(ctx, path, func(source io.Reader, name string) (func() error, error) {
 		file := bufio.NewReader(source)
 		if head, _ := file.Peek(receipt.ExportHeadBytes); !receipt.IsExport(head) { // an error comes again with the next read
@@ -73,7 +79,7 @@ func (c *cli) judgeExport(ctx context.Context, found []receipt.Exported, given [
 		}
 		anchors, err := c.judgeAnchors(ctx, &events.Receipt{Anchors: exported.Anchors}, exported.Key, &anchor)
 		if err != nil {
-			return c.checkFailed(exitCheckFailed, fmt.Errorf("the last request of device %s: %w", exported.Key.Fingerprint(), err))
+			return c.checkFailed(exitCheckFailed, fmt.Errorf("the entry that ends the period, for device %s: %w", exported.Key.Fingerprint(), err))
 		}
 		verdicts[i] = exportVerdict{true, exported, exported.Key.Fingerprint(), why, listOf(anchors)}
 	}

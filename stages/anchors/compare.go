@@ -21,7 +21,7 @@ func Compare(ctx context.Context, spec Spec, device *identity.Secret, log *merkl
 	ask := func(tree events.Tree) (int64, error) {
 		seen, err := w.seen(ctx, tree, receipt.SignCheckpoint(device, tree))
 		if err != nil && !errors.Is(err, errForked) {
-			err = fmt.Errorf("%w: %w", ErrNotAsked, err)
+			err = notAsked(err)
 		}
 		return seen, err
 	}

@@ -21,6 +21,13 @@ const askTimeout = 30 * time.Second
 // none of the specs is for it, or it cannot be reached. The rest of the message says which.
 var ErrNotAsked = errors.New("not checked")
 
+func notAsked(cause error) error {
+	if errors.Is(cause, context.DeadlineExceeded) {
+		return fmt.Errorf("%w: it did not answer in time", ErrNotAsked)
+	}
+	return fmt.Errorf("%w: %w", ErrNotAsked, cause)
+}
+
 // Finding is what an anchor said when it was asked again.
 type Finding struct {
 	// Tree is what the anchoring covers. The caller compares it with the log.
@@ -61,7 +68,7 @@ func Recheck(ctx context.Context, specs []Spec, device identity.Key, a *events.A
 func askChain(ctx context.Context, spec Spec, a *events.Anchoring) (uint64, error) {
 	block, err := evm.Node{URL: endpoint.URL(spec.URL)}.ReadBack(ctx, a)
 	if _, wrong := errors.AsType[evm.Mismatch](err); err != nil && !wrong {
-		return 0, fmt.Errorf("%w: %w", ErrNotAsked, err)
+		return 0, notAsked(err)
 	}
 	return block, err
 }
@@ -72,7 +79,7 @@ func askWitness(ctx context.Context, w *witness, tree events.Tree, a *events.Anc
 	case errors.Is(err, errForked):
 		return 0, err
 	case err != nil:
-		return 0, fmt.Errorf("%w: %w", ErrNotAsked, err)
+		return 0, notAsked(err)
 	case seen < tree.Size:
 		return seen, fmt.Errorf("the witness cosigned %d entries and now knows of only %d: it has lost its state, so it would not notice a fork", tree.Size, seen)
 	}

@@ -64,6 +64,13 @@ func TestAnAuditAsksTheWitness(t *testing.T) {
 		t.Fatalf("got %v", err)
 	}
 
+	s.anchorTo("{witness: %s, key: %s, timeout_s: 1}", w.URL, w.Key)
+	thaw := w.Freeze()
+	late, err := s.device.Run(append(verifyBox, "--json")...)
+	thaw()
+	must(t, err)
+	contains(t, late, "did not answer in time")
+
 	w.Stop()
 	printed, err := s.device.Run(append(verifyBox, "--json")...)
 	must(t, err)
