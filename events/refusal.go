@@ -55,6 +55,7 @@ const (
 	CodeBusy           Code = "busy"
 	CodeInterrupted    Code = "interrupted"
 	CodeConfinement    Code = "confinement"
+	CodeUnreachable    Code = "host_unreachable"
 	CodeMiddleware     Code = "middleware"
 )
 

@@ -17,7 +17,8 @@ const (
 	maxNamed = 8
 )
 
-func leftoverNotes(left proctree.Leftovers) (notes []string) {
+// LeftoverNotes tells a caller what its command left running.
+func LeftoverNotes(left proctree.Leftovers) (notes []string) {
 	if len(left.Stopped) > 0 {
 		notes = append(notes, "stopped what the command left running ("+nameSome(left.Stopped)+"); use an async job for anything that must go on")
 	}

@@ -88,7 +88,12 @@ func (r *run) closeStreams() {
 
 // environment is all that a command sees of one.
 func (r *run) environment(path string) []string {
-	return append([]string{"PATH=" + path, "HOME=" + r.Box.Home, "LANG=C.UTF-8", "TERM=dumb"}, r.Box.Env...)
+	return append(Environment(path, r.Box.Home), r.Box.Env...)
+}
+
+// Environment is the minimal one that every command starts with.
+func Environment(path, home string) []string {
+	return []string{"PATH=" + path, "HOME=" + home, "LANG=C.UTF-8", "TERM=dumb"}
 }
 
 func (r *run) argv(task *Task) Result {
@@ -203,7 +208,7 @@ func (r *run) finish(result Result) Result {
 	}
 	r.closeStreams()
 
-	result.Notes = append(result.Notes, leftoverNotes(left)...)
+	result.Notes = append(result.Notes, LeftoverNotes(left)...)
 	if r.sudo.complained {
 		result.Notes = append(result.Notes, sudoNote)
 	}

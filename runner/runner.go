@@ -18,6 +18,7 @@ import (
 	"slices"
 	"sync"
 
+	"qalsh/events"
 	"qalsh/events/codec"
 )
 
@@ -33,6 +34,9 @@ type Runner struct {
 
 // New returns a Runner. It starts nothing until it is used.
 func New() *Runner { return new(Runner) }
+
+// Reach has nothing to do, since the machine is this one.
+func (r *Runner) Reach(context.Context) *events.Refusal { return nil }
 
 // Prepare makes sure that a worker is running under this confinement, and
 // names the controls in force. An error gives the cause and the cure.

@@ -41,7 +41,14 @@ type Task struct {
 	Line  *Line
 	File  *files.Request
 	Stdin []byte
+	// Async marks a job, which on another machine must outlive the link to it.
+	Async bool `json:"-"`
 }
+
+// LostError says why the end of a task was not seen, in words for its caller.
+type LostError string
+
+func (e LostError) Error() string { return string(e) }
 
 func (t *Task) isCopy() bool { return t.File != nil && (&events.Action{File: &t.File.Op}).IsCopy() }
 

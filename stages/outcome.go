@@ -32,6 +32,9 @@ func (p *Pipeline) refuse(r *request, refusal *events.Refusal) {
 
 // outcomeOf reads the runner's result. cause is why the run's context ended, if it did.
 func (p *Pipeline) outcomeOf(r *request, cause error, result *runner.Result, err error, ran events.Millis) *events.Outcome {
+	if lost, ok := errors.AsType[runner.LostError](err); ok {
+		return unknown(string(lost))
+	}
 	if err != nil {
 		p.Log.Error("the worker failed during a request", "req_id", r.Ref.ID, "error", err)
 		return unknown("the device's worker process died during the run")

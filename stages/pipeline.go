@@ -19,7 +19,6 @@ import (
 	"qalsh/events"
 	"qalsh/events/identity"
 	"qalsh/projections"
-	"qalsh/runner"
 	"qalsh/stages/chats"
 	"qalsh/stages/joblog"
 	"qalsh/stages/ledger"
@@ -31,7 +30,7 @@ type stage func(*request) *events.Refusal
 
 // process takes a new request to its end, or as far as a quote that its caller must accept.
 func (p *Pipeline) process(r *request) {
-	refusal := through(r, p.auth, p.scan, p.whitelist, p.quote)
+	refusal := through(r, p.auth, p.reach, p.scan, p.whitelist, p.quote)
 	if refusal == nil && r.offer != nil {
 		p.release(r)
 		return
@@ -76,7 +75,7 @@ type Config struct {
 	Logs    *joblog.Dir
 	Log     *slog.Logger
 	// Runner is nil when the log is open only for an operator; then nothing starts.
-	Runner *runner.Runner
+	Runner Runner
 }
 
 // Pipeline is one device's stages and the requests that are in them.

@@ -58,7 +58,7 @@ func (p *Pipeline) Quote(caller events.Member, action *events.Action) (*events.O
 	r.Arrival = &events.Arrival{Request: events.Request{Action: *action}}
 	r.Arrival.Request.Header.Body.MaxCents = events.MaxCents
 	priced := func(r *request) *events.Refusal { return r.checkPrice(r.verdict.Price) }
-	if refusal := through(r, p.standingOf, p.scan, p.peekChat, (*request).judge, priced); refusal != nil {
+	if refusal := through(r, p.standingOf, p.reach, p.scan, p.peekChat, (*request).judge, priced); refusal != nil {
 		return nil, sanitiseRefusal(refusal)
 	}
 	return p.offer(r, events.HashOf(action.Shown())), nil

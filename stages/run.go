@@ -103,7 +103,7 @@ func (p *Pipeline) start(ctx context.Context, r *request) *events.Refusal {
 
 func (r *request) task() runner.Task {
 	policy, action := r.version.Policy, r.Action()
-	task := runner.Task{Confinement: policy.Confinement(), Path: policy.Path, Dir: r.shell.Dir, Stdin: action.Stdin}
+	task := runner.Task{Confinement: policy.Confinement(), Path: policy.Path, Dir: r.shell.Dir, Stdin: action.Stdin, Async: action.Async}
 	switch {
 	case action.File != nil:
 		task.File = &files.Request{Op: *action.File, Scope: r.verdict.Scope, MaxBytes: r.verdict.MaxOutput}

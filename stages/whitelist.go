@@ -1,8 +1,6 @@
 package stages
 
 import (
-	"path/filepath"
-
 	"qalsh/events"
 	"qalsh/stages/policy"
 )
@@ -27,7 +25,7 @@ func (r *request) judge() *events.Refusal {
 }
 
 func (r *request) ask() policy.Ask {
-	return policy.Ask{Caller: r.caller.Name, Action: r.Action(), Script: r.script, Dir: r.shell.Dir, RealPath: filepath.EvalSymlinks}
+	return policy.Ask{Caller: r.caller.Name, Action: r.Action(), Script: r.script, Dir: r.shell.Dir, RealPath: r.version.Policy.RealPath}
 }
 
 // judgeAgain holds a request that has waited to the policy as it is now. What

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"path/filepath"
 
 	"github.com/spf13/cobra"
 
@@ -108,7 +107,7 @@ func judge(p *policy.Policy, caller string, action *events.Action) (*policy.Verd
 	if refusal != nil {
 		return nil, refusal
 	}
-	verdict, refusal := p.Judge(policy.Ask{Caller: caller, Action: action, Script: script, Dir: p.Workdir, RealPath: filepath.EvalSymlinks})
+	verdict, refusal := p.Judge(policy.Ask{Caller: caller, Action: action, Script: script, Dir: p.Workdir, RealPath: p.OfflineRealPath()})
 	if refusal != nil {
 		return nil, refusal
 	}

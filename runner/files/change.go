@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strings"
 	"unicode/utf8"
 
@@ -82,11 +81,11 @@ func (t *task) delete(ctx context.Context) (Result, error) {
 		if err != nil {
 			return Result{}, err
 		}
-		if err := unix.Unlinkat(to.folder().fd, to.name(), 0); err != nil {
+		if err := to.unlink(); err != nil {
 			return Result{}, err
 		}
 		result.File.Size, result.File.Mode = to.stat.Size, modeOf(&to.stat)
-		return result, syncFolder(to.folder())
+		return result, to.syncFolder(to.folder())
 	})
 }
 
@@ -104,7 +103,7 @@ func (t *task) recordBefore(ctx context.Context, to *target) (Result, error) {
 	return result, t.checkHash(result.File.Before)
 }
 
-func hashFile(ctx context.Context, file *os.File, size int64) (string, error) {
+func hashFile(ctx context.Context, file handle, size int64) (string, error) {
 	_, hash, err := pump(ctx, io.Discard, io.NewSectionReader(file, 0, size))
 	return hash, err
 }

@@ -22,7 +22,7 @@ func (t *task) download(ctx context.Context, stream Copy) (Result, error) {
 	if stream.Download == nil {
 		return Result{}, errors.New("the request has no stream to carry the bytes")
 	}
-	return t.withFile(ctx, func(file *os.File, stat *unix.Stat_t) (Result, error) {
+	return t.withFile(ctx, func(file handle, stat *unix.Stat_t) (Result, error) {
 		source, size := io.Reader(file), stat.Size
 		// Files in /proc and /sys take no blocks, and state a size of nothing or of one page.
 		if stat.Blocks == 0 && size <= int64(os.Getpagesize()) {
@@ -43,7 +43,7 @@ func (t *task) download(ctx context.Context, stream Copy) (Result, error) {
 			return Result{}, err
 		}
 		var now unix.Stat_t
-		if err := unix.Fstat(int(file.Fd()), &now); err != nil {
+		if err := statOpen(file, &now); err != nil {
 			return Result{}, err
 		}
 		if sent != size || now.Size != stat.Size {
@@ -120,8 +120,7 @@ func (t *task) openUploadTarget() (*target, error) {
 
 // receive fills a draft with exactly the bytes that were announced.
 func (t *task) receive(ctx context.Context, d *draft, stream Copy) (hash string, err error) {
-	var disk unix.Statfs_t
-	if unix.Fstatfs(int(d.file.Fd()), &disk) == nil && disk.Blocks > 0 && disk.Bsize > 0 && uint64(t.op.Size/disk.Bsize) > disk.Bfree {
+	if disk := d.disk(); disk.Blocks > 0 && disk.Bsize > 0 && uint64(t.op.Size/disk.Bsize) > disk.Bfree {
 		return "", fmt.Errorf("it has %d bytes, and the disk has room for %d", t.op.Size, disk.Bfree*uint64(disk.Bsize))
 	}
 	// One byte more than was announced is enough to tell, and lets the reader report its end.

@@ -18,11 +18,13 @@ const (
 // draft is a file's next content. It has no name until it is whole, so that
 // nothing is left behind however the process ends.
 type draft struct {
-	file          *os.File
+	file          handle
 	size, flushed int64
 	// The draft's temporary name, while it has one.
 	folder int
 	name   string
+	// remote is the host that holds the draft, or nil. There it always has a name, which is a whole path.
+	remote *Remote
 }
 
 // newDraft starts a draft in the folder dir, which is relative to a descriptor that must outlive it.
@@ -45,9 +47,9 @@ func temporaryName() string { return ".qalsh-" + rand.Text() }
 
 func (d *draft) Write(chunk []byte) (int, error) {
 	n, err := d.file.Write(chunk)
-	if d.size += int64(n); d.size-d.flushed >= writebackBytes {
+	if d.size += int64(n); d.size-d.flushed >= writebackBytes && d.remote == nil {
 		// Only a head start: the sync at the end reports any error.
-		_ = unix.SyncFileRange(int(d.file.Fd()), d.flushed, d.size-d.flushed, unix.SYNC_FILE_RANGE_WRITE)
+		_ = unix.SyncFileRange(descriptorOf(d.file), d.flushed, d.size-d.flushed, unix.SYNC_FILE_RANGE_WRITE)
 		d.flushed = d.size
 	}
 	return n, err
@@ -56,7 +58,7 @@ func (d *draft) Write(chunk []byte) (int, error) {
 // create gives the draft a name that must not exist yet.
 func (d *draft) create(folder int, name string) error {
 	if d.name == "" {
-		return unix.Linkat(unix.AT_FDCWD, descriptorPath(int(d.file.Fd())), folder, name, unix.AT_SYMLINK_FOLLOW)
+		return unix.Linkat(unix.AT_FDCWD, descriptorPath(descriptorOf(d.file)), folder, name, unix.AT_SYMLINK_FOLLOW)
 	}
 	err := unix.Renameat2(d.folder, d.name, folder, name, unix.RENAME_NOREPLACE)
 	if errors.Is(err, unix.EINVAL) { // NFS has hard links instead
@@ -85,7 +87,9 @@ func (d *draft) replace(folder int, name string) error {
 // discard ends a draft, whether or not it has become a file.
 func (d *draft) discard() {
 	_ = d.file.Close() // it has been synced, or is unwanted
-	if d.name != "" {
+	if d.remote != nil && d.name != "" {
+		_ = d.remote.client.Remove(d.name) // nothing more can be done over a lost link
+	} else if d.name != "" {
 		_ = unix.Unlinkat(d.folder, d.name, 0) // gone already if it was renamed
 	}
 }

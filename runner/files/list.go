@@ -28,7 +28,7 @@ func (t *task) list(ctx context.Context) (Result, error) {
 			if err := ctx.Err(); err != nil {
 				return Result{}, err
 			}
-			line := describe(r.last(), entry.Name())
+			line := r.describe(entry.Name())
 			// The first entry is clipped rather than left out, so that paging always advances.
 			if file.Count > 0 && (file.Count == t.op.Limit || page.Len()+len(line) >= t.maxBytes) {
 				break
@@ -41,16 +41,17 @@ func (t *task) list(ctx context.Context) (Result, error) {
 }
 
 // describe gives an entry's type, size and name, with tabs between them.
-func describe(folder *step, name string) string {
+func (r *route) describe(name string) string {
+	folder := r.last()
 	var stat unix.Stat_t
 	// An entry that has gone, or may not be looked at, is still listed, as unknown.
-	_ = unix.Fstatat(folder.fd, name, &stat, unix.AT_SYMLINK_NOFOLLOW)
+	_ = r.statEntry(name, &stat)
 	kind, size, shown := stat.Mode&unix.S_IFMT, "-", text.Quote(name)
 	switch kind {
 	case unix.S_IFREG:
 		size = strconv.FormatInt(stat.Size, 10)
 	case unix.S_IFLNK:
-		if target, err := readLinkAt(folder.fd, name); err == nil && !folder.inProc {
+		if target, err := r.readLink(folder, name); err == nil && !folder.inProc {
 			shown += " -> " + text.Quote(target)
 		}
 	}

@@ -24,13 +24,13 @@ type landmark struct {
 	inode inode // zero if there is no such file
 }
 
-func survey(paths []string) []landmark {
+func survey(on *view, paths []string) []landmark {
 	found := make([]landmark, 0, len(paths))
 	for _, name := range paths {
 		if !path.IsAbs(name) {
 			continue
 		}
-		r, err := walk(path.Clean(name), true, nil)
+		r, err := walk(on, path.Clean(name), true, nil)
 		mark := landmark{path: r.path(), links: r.links}
 		if err != nil {
 			mark.path = path.Clean(name) // any other walk to it fails as well
@@ -53,11 +53,11 @@ func pathsOf(marks []landmark) []string {
 
 // realRoots returns the roots with their links followed. It leaves out a root
 // that passes through a link under a write root, since a caller could point that anywhere.
-func (s Scope) realRoots(write bool) []string {
-	roots := survey(s.Write)
+func (s Scope) realRoots(on *view, write bool) []string {
+	roots := survey(on, s.Write)
 	writable := pathsOf(roots)
 	if !write {
-		roots = append(roots, survey(s.Read)...)
+		roots = append(roots, survey(on, s.Read)...)
 	}
 	return pathsOf(slices.DeleteFunc(roots, func(root landmark) bool {
 		return slices.ContainsFunc(root.links, func(link string) bool { return withinAny(link, writable) })
@@ -69,15 +69,21 @@ func (s Scope) realRoots(write bool) []string {
 func (s Scope) locate(abs string, want access) (*route, error) {
 	abs = path.Clean(abs)
 	write := want != reading
-	roots := s.realRoots(write)
+	on, err := s.look(abs, write)
+	if err != nil {
+		return nil, err
+	}
+	roots := s.realRoots(on, write)
 	if refused := s.admits(abs, write, slices.Concat(s.roots(write), roots)); refused != nil {
 		return nil, refused
 	}
-	hidden := survey(s.Hidden)
-	r, err := walk(abs, want != unlinking, func(at *step) bool {
+	hidden := survey(on, s.Hidden)
+	r, err := walk(on, abs, want != unlinking, func(at *step) bool {
 		return slices.ContainsFunc(hidden, func(mark landmark) bool { return mark.inode == inodeOf(&at.stat) })
 	})
-	if why := s.objection(r, err, want, roots, hidden); why != "" {
+	if trouble := on.trouble(); trouble != nil {
+		err = trouble // a root or a hidden path may have been misjudged
+	} else if why := s.objection(r, err, want, roots, hidden); why != "" {
 		err = s.refusePath(abs, write, why)
 	} else if err == nil && !r.exists() && !withinAny(path.Join(r.last().path, r.missing[0]), roots) {
 		err = unix.ENOENT // a folder above the root is missing, and is not ours to make
@@ -127,7 +133,7 @@ func (s Scope) protectedAlias(r *route) string {
 	deepest := 0
 	for _, name := range protectedInHome {
 		var stat unix.Stat_t
-		if unix.Stat(s.Home+"/"+name, &stat) == nil {
+		if r.view.stat(s.Home+"/"+name, &stat) == nil {
 			deepest = max(deepest, slices.IndexFunc(r.steps, func(at step) bool { return inodeOf(&at.stat) == inodeOf(&stat) }))
 		}
 	}

@@ -22,7 +22,9 @@ const (
 	entriesPerRead    = 1024
 )
 
-// Open opens a regular file for a redirection, with os.OpenFile's flags. Nothing
+var errCrowded = fmt.Errorf("it has more than %d entries", MaxFolderEntries)
+
+// Open opens a regular file of this machine for a redirection, with os.OpenFile's flags. Nothing
 // is created or truncated until the path is known to lead within the scope.
 // Here, and from RealDir and ReadDir, an error is a *RefusedError or a *fs.PathError.
 func (s Scope) Open(abs string, flag int) (*os.File, error) {
@@ -36,7 +38,9 @@ func (s Scope) Open(abs string, flag int) (*os.File, error) {
 				// O_EXCL follows no link that has appeared since the walk.
 				return openFileAt(r.folder().fd, r.name(), flag|os.O_EXCL, newFileMode, r.path())
 			}
-			return r.openFile(flag)
+			opened, err := r.openFile(flag)
+			file, _ := opened.(*os.File)
+			return file, err
 		})
 		if !errors.Is(err, fs.ErrExist) || flag&os.O_EXCL != 0 || attempt == maxCreateAttempts {
 			return file, err
@@ -47,6 +51,9 @@ func (s Scope) Open(abs string, flag int) (*os.File, error) {
 // RealDir returns the path, without links, of a folder that may be entered.
 func (s Scope) RealDir(abs string) (string, error) {
 	return at(s, "chdir", abs, reading, func(r *route) (string, error) {
+		if r.view != nil {
+			return r.path(), r.checkFolder()
+		}
 		folder, err := r.openFolder(unix.O_PATH)
 		if err != nil {
 			return "", err
@@ -73,7 +80,11 @@ func at[T any](s Scope, verb, abs string, want access, use func(*route) (T, erro
 	return value, err
 }
 
-func (s Scope) entries(r *route) ([]fs.DirEntry, error) {
+// readFolder returns all the entries of the folder at the route's end.
+func (r *route) readFolder() ([]fs.DirEntry, error) {
+	if r.view != nil {
+		return r.readRemoteFolder()
+	}
 	folder, err := r.openFolder(os.O_RDONLY)
 	if err != nil {
 		return nil, err
@@ -83,17 +94,24 @@ func (s Scope) entries(r *route) ([]fs.DirEntry, error) {
 	for {
 		batch, err := folder.ReadDir(entriesPerRead)
 		if errors.Is(err, io.EOF) {
-			break
+			return all, nil
 		}
 		if err != nil {
 			return nil, err
 		}
 		if all = append(all, batch...); len(all) > MaxFolderEntries {
-			return nil, fmt.Errorf("it has more than %d entries", MaxFolderEntries)
+			return nil, errCrowded
 		}
 	}
+}
+
+func (s Scope) entries(r *route) ([]fs.DirEntry, error) {
+	all, err := r.readFolder()
+	if err != nil {
+		return nil, err
+	}
 	var hidden []string
-	for _, abs := range slices.Concat(s.Hidden, pathsOf(survey(s.Hidden))) {
+	for _, abs := range slices.Concat(s.Hidden, pathsOf(survey(r.view, s.Hidden))) {
 		if path.Dir(abs) == r.path() {
 			hidden = append(hidden, path.Base(abs))
 		}

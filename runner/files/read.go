@@ -20,7 +20,7 @@ import (
 const clippedLineBytes = 4 << 10
 
 func (t *task) read(ctx context.Context) (Result, error) {
-	return t.withFile(ctx, func(source *os.File, stat *unix.Stat_t) (Result, error) {
+	return t.withFile(ctx, func(source handle, stat *unix.Stat_t) (Result, error) {
 		page := &pager{first: max(t.op.Offset, 1), limit: t.op.Limit, maxBytes: t.maxBytes}
 		page.text = make([]byte, 0, min(stat.Size, int64(t.maxBytes+clippedLineBytes)))
 		decoded := transform.NewWriter(page, decoder())
@@ -46,7 +46,7 @@ func (t *task) read(ctx context.Context) (Result, error) {
 }
 
 // withFile opens the task's file for reading.
-func (t *task) withFile(ctx context.Context, use func(*os.File, *unix.Stat_t) (Result, error)) (Result, error) {
+func (t *task) withFile(ctx context.Context, use func(handle, *unix.Stat_t) (Result, error)) (Result, error) {
 	return at(t.scope, "read", t.path, reading, func(r *route) (Result, error) {
 		source, err := r.openFile(os.O_RDONLY | unix.O_NONBLOCK)
 		if errors.Is(err, errFolder) {
@@ -57,7 +57,9 @@ func (t *task) withFile(ctx context.Context, use func(*os.File, *unix.Stat_t) (R
 		}
 		defer source.Close()
 		// Some of the kernel's files wait for news. No other kind takes a deadline, or needs one.
-		defer context.AfterFunc(ctx, func() { _ = source.SetReadDeadline(time.Now()) })()
+		if local, ok := source.(*os.File); ok {
+			defer context.AfterFunc(ctx, func() { _ = local.SetReadDeadline(time.Now()) })()
+		}
 		return use(source, &r.last().stat)
 	})
 }

@@ -50,14 +50,15 @@ type route struct {
 	missing []string // the names after that, up to any ..
 	links   []string // where each link that was followed lies
 	detours []string // folders that a link entered only to leave by ..
+	view    *view    // nil on this machine
 }
 
 // walk follows abs as the kernel would, but a name at a time, so that a route's
 // path is known to be the way to what it holds. It enters nothing that is
 // hidden. The route is returned even with an error, and must be closed. That
 // the last names do not exist is no error.
-func walk(abs string, followLast bool, hidden func(*step) bool) (*route, error) {
-	r := &route{}
+func walk(on *view, abs string, followLast bool, hidden func(*step) bool) (*route, error) {
+	r := &route{view: on}
 	if err := r.enter("/"); err != nil {
 		return r, err
 	}
@@ -109,6 +110,8 @@ func (r *route) enter(name string) error {
 		return unix.ENAMETOOLONG
 	case parent.inProc && slices.Contains(privateInProc, name):
 		return errProcess
+	case r.view != nil:
+		return r.enterRemote(&parent, name)
 	}
 	// Without O_DIRECTORY, O_PATH does not trigger an automount.
 	fd, err := openAt(parent.fd, name, unix.O_PATH|unix.O_NOFOLLOW|unix.O_DIRECTORY, 0)
@@ -141,10 +144,10 @@ func (r *route) follow() (target string, err error) {
 		return "", unix.ELOOP
 	case folder.inProc && folder.stat.Ino != procRootInode:
 		return "", errProcess // a magic link: root, cwd, exe, ns/*
-	case folder.stat.Mode&shared == shared && link.stat.Uid != folder.stat.Uid && int(link.stat.Uid) != os.Geteuid():
+	case folder.stat.Mode&shared == shared && link.stat.Uid != folder.stat.Uid && int(link.stat.Uid) != r.view.user():
 		return "", unix.EACCES // another user planted it, as fs.protected_symlinks has it
 	}
-	if target, err = readLinkAt(link.fd, ""); err != nil {
+	if target, err = r.readLink(link, ""); err != nil {
 		return "", err
 	}
 	r.backTo(len(r.steps) - 1)
@@ -196,7 +199,7 @@ func (r *route) path() string {
 }
 
 // openFile opens the regular file at the route's end, and no other, whatever has since happened to its name.
-func (r *route) openFile(flag int) (*os.File, error) {
+func (r *route) openFile(flag int) (handle, error) {
 	switch {
 	case !r.exists():
 		return nil, unix.ENOENT
@@ -204,8 +207,14 @@ func (r *route) openFile(flag int) (*os.File, error) {
 		return nil, errFolder
 	case r.last().kind() != unix.S_IFREG:
 		return nil, errors.New("it is a " + kindName(r.last().kind()) + ", not a regular file")
+	case r.view != nil:
+		return r.view.open(r.path(), flag)
 	}
-	return openFileAt(unix.AT_FDCWD, descriptorPath(r.last().fd), flag, 0, r.path())
+	file, err := openFileAt(unix.AT_FDCWD, descriptorPath(r.last().fd), flag, 0, r.path())
+	if err != nil {
+		return nil, err
+	}
+	return file, nil
 }
 
 // openFolder opens the folder at the route's end.

@@ -26,6 +26,8 @@ type Scope struct {
 	Hidden []string `json:"hidden,omitempty"`
 	// Home is what ~ stands for.
 	Home string `json:"home,omitempty"`
+	// Remote, if set, reaches the host whose files these are. Nil is this machine.
+	Remote func() (*Remote, error) `json:"-"`
 }
 
 // RefusedError says that a path is outside a Scope. Its Refusal names the path.

@@ -34,6 +34,9 @@ func (to *target) newDraft(mode uint32) (*draft, error) {
 	if to.exists() {
 		mode = privateMode
 	}
+	if to.view != nil {
+		return to.view.newDraft(to.folder().path, mode)
+	}
 	return newDraft(to.folder().fd, ".", mode)
 }
 
@@ -49,7 +52,7 @@ func (to *target) put(d *draft) error {
 	if !to.exists() {
 		return to.create(d)
 	}
-	if to.stat.Nlink > 1 || copyAttributes(int(d.file.Fd()), int(to.file.Fd()), &to.stat) != nil {
+	if to.stat.Nlink > 1 || d.takeAttributes(to) != nil {
 		return to.overwrite(d.file, d.size)
 	}
 	if err := d.file.Sync(); err != nil {
@@ -58,37 +61,36 @@ func (to *target) put(d *draft) error {
 	if err := to.checkUnchanged(); err != nil {
 		return err
 	}
-	err := d.replace(to.folder().fd, to.name())
+	err := d.become(to)
 	if cannotRename(err) {
 		return to.overwrite(d.file, d.size)
 	}
 	if err != nil {
 		return err
 	}
-	return syncFolder(to.folder())
+	return to.syncFolder(to.folder())
 }
 
 func (to *target) create(d *draft) error {
 	if err := d.file.Sync(); err != nil {
 		return err
 	}
-	if err := unix.Fstat(int(d.file.Fd()), &to.stat); err != nil {
+	if err := statOpen(d.file, &to.stat); err != nil {
 		return err
 	}
 	if err := to.makeParents(); err != nil {
 		return err
 	}
-	if err := d.create(to.folder().fd, to.name()); err != nil {
+	if err := d.become(to); err != nil {
 		return racedIfExists(err)
 	}
-	return syncFolder(to.folder())
+	return to.syncFolder(to.folder())
 }
 
 // overwrite changes the file in place, and undoes that on an error. Unlike a
 // rename it can be seen half done, and a crash can leave it so.
 func (to *target) overwrite(content io.ReaderAt, size int64) error {
-	fd := int(to.file.Fd())
-	if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0); err != nil || flags&unix.O_RDWR == 0 {
+	if flags, err := unix.FcntlInt(uintptr(descriptorOf(to.file)), unix.F_GETFL, 0); to.view == nil && (err != nil || flags&unix.O_RDWR == 0) {
 		return unix.ETXTBSY
 	}
 	overlap := min(size, to.stat.Size)
@@ -120,7 +122,7 @@ func (to *target) overwrite(content io.ReaderAt, size int64) error {
 		return err
 	}
 	if to.stat.Mode&(unix.S_ISUID|unix.S_ISGID) != 0 {
-		_ = unix.Fchmod(fd, uint32(modeOf(&to.stat))) // writing clears these bits, and only the owner may set them again
+		_ = changeMode(to.file, modeOf(&to.stat)) // writing clears these bits, and only the owner may set them again
 	}
 	return to.file.Sync()
 }

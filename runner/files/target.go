@@ -28,7 +28,7 @@ var errRaced = errors.New("another process keeps it locked, or keeps changing it
 // target is a file that is about to be created, replaced or deleted.
 type target struct {
 	*route
-	file *os.File // nil if there is no file, or if one that cannot be read is to be deleted
+	file handle // nil if there is no file, or if one that cannot be read is to be deleted
 	stat unix.Stat_t
 	// blind is set where the change does not depend on the old content, so
 	// that a log which never stops growing can still be replaced or deleted.
@@ -53,18 +53,26 @@ func (t *task) change(ctx context.Context, want access, apply func(*target) (Res
 }
 
 func (t *task) changeOnce(want access, apply func(*target) (Result, error)) (Result, error) {
+	if t.scope.Remote != nil {
+		remote, err := t.scope.Remote()
+		if err != nil {
+			return Result{}, err
+		}
+		remote.changing.Lock()
+		defer remote.changing.Unlock()
+	}
 	to, err := t.openTarget(want)
 	if err != nil {
 		return Result{}, err
 	}
 	defer to.release()
-	if to.file != nil {
+	if to.file != nil && to.view == nil {
 		// Any other error is a file system without locks, where checkUnchanged is the only guard.
-		if err := unix.Flock(int(to.file.Fd()), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
+		if err := unix.Flock(descriptorOf(to.file), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
 			return Result{}, errRaced
 		}
 		// The lock's last holder may have changed the file, or replaced it.
-		if err := unix.Fstat(int(to.file.Fd()), &to.stat); err != nil {
+		if err := unix.Fstat(descriptorOf(to.file), &to.stat); err != nil {
 			return Result{}, err
 		}
 		if err := to.checkUnchanged(); err != nil {
@@ -118,7 +126,7 @@ func (to *target) openForWriting() (err error) {
 // checkUnchanged catches a writer that takes no lock, such as an editor.
 func (to *target) checkUnchanged() error {
 	var now unix.Stat_t
-	err := unix.Fstatat(to.folder().fd, to.name(), &now, unix.AT_SYMLINK_NOFOLLOW)
+	err := to.statAgain(&now)
 	same := sameVersion(&now, &to.stat) || to.blind && inodeOf(&now) == inodeOf(&to.stat)
 	if errors.Is(err, fs.ErrNotExist) || err == nil && !same {
 		return errRaced
@@ -147,10 +155,10 @@ func (to *target) release() {
 // makeParents creates the folders that are missing above a new file.
 func (to *target) makeParents() error {
 	for len(to.missing) > 1 {
-		if err := unix.Mkdirat(to.last().fd, to.missing[0], newFolderMode); err != nil {
+		if err := to.makeFolder(to.missing[0]); err != nil {
 			return racedIfExists(err)
 		}
-		if err := syncFolder(to.last()); err != nil {
+		if err := to.syncFolder(to.last()); err != nil {
 			return err
 		}
 		if err := to.enter(to.missing[0]); err != nil {
@@ -171,7 +179,10 @@ func racedIfExists(err error) error {
 }
 
 // syncFolder makes a change to a folder's names durable.
-func syncFolder(folder *step) error {
+func (r *route) syncFolder(folder *step) error {
+	if r.view != nil {
+		return nil // SFTP has no way to
+	}
 	opened, err := openFileAt(folder.fd, ".", os.O_RDONLY, 0, folder.path)
 	if errors.Is(err, fs.ErrPermission) {
 		unix.Sync() // a drop box can be written to, but not opened

@@ -149,7 +149,7 @@ func (x *executor) reach(from directory, target string, physical bool) (director
 // admit returns a directory that the line may work in.
 func (x *executor) admit(from directory, abs string) (directory, error) {
 	if abs == path.Clean(x.request.Workdir) {
-		return trusted(abs)
+		return trusted(from.remote, abs)
 	}
 	known := []directory{from, x.start}
 	if i := slices.IndexFunc(known, func(d directory) bool { return d.logical == abs && d.intact() == nil }); i >= 0 {
@@ -158,6 +158,11 @@ func (x *executor) admit(from directory, abs string) (directory, error) {
 	resolved, err := x.request.Scope.RealDir(abs)
 	if err != nil {
 		return from, err
+	}
+	if from.remote != nil {
+		to, err := trusted(from.remote, resolved)
+		to.logical = abs
+		return to, err
 	}
 	identity, err := enter(resolved)
 	return directory{logical: abs, real: resolved, identity: identity}, err

@@ -16,13 +16,19 @@ type directory struct {
 	real     string
 	previous string // $OLDPWD
 	identity fs.FileInfo
+	// remote is the machine that it is on, or nil. There its real path is all the identity that it has.
+	remote Remote
 }
 
 // enter checks that a folder could be a process's own, and says which it is.
 func enter(dir string) (fs.FileInfo, error) { return os.Stat(dir + "/.") }
 
 // trusted returns a directory that needs no judging.
-func trusted(logical string) (directory, error) {
+func trusted(remote Remote, logical string) (directory, error) {
+	if remote != nil {
+		resolved, err := remote.RealDir(logical)
+		return directory{logical: logical, real: resolved, remote: remote}, err
+	}
 	identity, err := enter(logical)
 	if err != nil {
 		return directory{}, err
@@ -34,7 +40,7 @@ func trusted(logical string) (directory, error) {
 // resume returns the directory in which a chat left off.
 func resume(request Request) (directory, *events.Refusal) {
 	dir := request.State.Dir
-	here, err := trusted(path.Clean(dir))
+	here, err := trusted(request.Remote, path.Clean(dir))
 	switch {
 	case !path.IsAbs(dir):
 		return here, lost(request, "is not an absolute path")
@@ -63,16 +69,26 @@ func (d directory) judged(workdir string) string {
 	if d.real == workdir || workdir == "" {
 		return d.real
 	}
-	if info, err := enter(workdir); err == nil && os.SameFile(info, d.identity) {
+	if d.is(workdir) {
 		return workdir
 	}
 	return d.real
 }
 
+// is reports whether a path leads to the directory.
+func (d directory) is(name string) bool {
+	if d.remote != nil {
+		resolved, err := d.remote.RealDir(name)
+		return err == nil && resolved == d.real
+	}
+	info, err := enter(name)
+	return err == nil && os.SameFile(info, d.identity)
+}
+
 // intact refuses to go on in a directory whose path has come to mean another.
 // A process starts in a path, where a real shell would hold on to the folder.
 func (d directory) intact() *events.Refusal {
-	if info, err := enter(d.real); err == nil && os.SameFile(info, d.identity) {
+	if d.is(d.real) {
 		return nil
 	}
 	return events.Refuse(events.StageRun, events.CodeChatLost, "the shell's directory %s was removed or replaced: cd first", show(d.logical))

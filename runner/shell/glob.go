@@ -32,6 +32,9 @@ func (x *executor) glob(dir directory, glob, written string) ([]string, *events.
 	if !pattern.HasMeta(glob, 0) {
 		return nil, nil
 	}
+	if x.request.Remote != nil {
+		return nil, RefuseRemoteGlob(events.StageRun, written)
+	}
 	s := search{executor: x, dir: dir, written: written}
 	// Translating a pattern takes quadratic time at worst.
 	if !s.afford(&x.steps, len(glob)*len(glob)) {

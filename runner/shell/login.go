@@ -55,27 +55,33 @@ func (l login) start(host Host) (wait func() Exit, note string, err error) {
 	copy(files[loginStdin:], l.streams[:3])
 	files[l.reportAt], files[loginScript] = l.report, script
 
-	shell, note := posixShell(l.request.LoginShell)
-	env := append(slices.Clone(l.request.BaseEnv), "SHELL="+shell)
+	argv, env, note := l.invocation()
+	wait, err = host.Start(Process{Argv: argv, Path: l.request.Path, Dir: l.dir.real, Env: env, Files: files})
+	return wait, note, err
+}
+
+// invocation is the shell's words and environment.
+func (l login) invocation() (argv, env []string, note string) {
+	shell, note := posixShell(l.request.LoginShell, l.request.Remote)
+	env = append(slices.Clone(l.request.BaseEnv), "SHELL="+shell)
 	if user := l.request.User; user != "" {
 		env = append(env, "USER="+user, "LOGNAME="+user)
 	}
 	command := fmt.Sprintf(`\. /proc/self/fd/%[4]d && \exec <&%[1]d >&%[2]d 2>&%[3]d %[1]d<&- %[2]d>&- %[3]d>&- %[4]d<&- && %[5]s`,
 		loginStdin, loginStdout, loginStderr, loginScript, l.then)
-	wait, err = host.Start(Process{
-		Argv: []string{shell, "-l", "-c", command}, Path: l.request.Path, Dir: l.dir.real, Env: loadVariables(nil, env).environ(), Files: files,
-	})
-	return wait, note, err
+	return []string{shell, "-l", "-c", command}, loadVariables(nil, env).environ(), note
 }
 
 // posixShell returns the user's shell if it speaks the language of lines, and else a stand-in.
-func posixShell(own string) (shell, note string) {
+func posixShell(own string, remote Remote) (shell, note string) {
 	switch path.Base(own) {
 	case "sh", "bash", "dash", "ash", "ksh", "mksh", "zsh":
 		return own, ""
 	}
 	shell = "/bin/bash"
-	if _, err := os.Stat(shell); err != nil {
+	if remote != nil {
+		shell = remote.StandInShell()
+	} else if _, err := os.Stat(shell); err != nil {
 		shell = "/bin/sh"
 	}
 	if own != "" {

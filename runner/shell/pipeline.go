@@ -58,6 +58,9 @@ func (x *executor) pipeline(written []line.Command, first int) (Exit, *events.Re
 	if refusal := x.judge(commands); refusal != nil || x.ctx.Err() != nil {
 		return Exit{}, refusal
 	}
+	if x.request.Remote != nil {
+		return x.conclude(commands, x.runRemotely(commands)), nil
+	}
 	if err := connect(commands); err != nil {
 		x.ran = true
 		return failure(failedStatus, "pipe", cause(err)).deliver(x.streams), nil
@@ -79,11 +82,16 @@ func (x *executor) pipeline(written []line.Command, first int) (Exit, *events.Re
 	for _, wait := range waits {
 		exit = wait()
 	}
+	return x.conclude(commands, exit), nil
+}
+
+// conclude keeps what a pipeline did to the shell.
+func (x *executor) conclude(commands []*command, exit Exit) Exit {
 	// As in bash, a builtin in a pipeline changes nothing, and a bare assignment holds even if its redirection fails.
 	if c := commands[0]; len(commands) == 1 && c.Builtin && (!c.redirectFailed || len(c.Words) == 0) {
 		x.session, x.exited = c.after, c.exits
 	}
-	return exit, nil
+	return exit
 }
 
 // prepare expands a command's words, assignments and redirections, in bash's order.

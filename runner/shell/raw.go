@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"os"
 	"path"
 	"strings"
 
@@ -18,6 +17,7 @@ const (
 	// maxReportBytes bounds a report, which holds the environment twice.
 	maxReportBytes = 4 << 20
 
+	evalLine      = `\eval "$qalsh_line"`
 	noteUnchanged = "the chat keeps the directory and variables that it had, because "
 )
 
@@ -27,8 +27,7 @@ func runRaw(ctx context.Context, host Host, request Request, here directory, str
 	if ctx.Err() != nil {
 		return result
 	}
-	if strings.Contains(request.Line, "\x00") {
-		result.Refusal = events.Refuse(events.StageScan, events.CodeSyntax, "the line holds a NUL byte, which no shell can take: leave it out")
+	if result.Refusal = refuseNUL(request.Line); result.Refusal != nil {
 		return result
 	}
 	result.Ran = true
@@ -38,7 +37,7 @@ func runRaw(ctx context.Context, host Host, request Request, here directory, str
 	if err == nil {
 		defer stateFile.Close()
 		wait, note, err = login{
-			request: request, dir: here, script: rawScript(request, here), then: `\eval "$qalsh_line"`,
+			request: request, dir: here, script: rawScript(request, here, fmt.Sprintf("/proc/self/fd/%d", rawReport)), then: evalLine,
 			streams: streams, profileOutput: streams[2], report: stateFile, reportAt: rawReport,
 		}.start(host)
 	}
@@ -46,13 +45,31 @@ func runRaw(ctx context.Context, host Host, request Request, here directory, str
 		result.Exit = failure(cannotRunStatus, "the login shell "+request.LoginShell, cause(err)).deliver(streams)
 		return result
 	}
-	result.Exit, result.State.Fresh = wait(), false
+	exit := wait()
+	report, _ := io.ReadAll(io.NewSectionReader(stateFile, 0, maxReportBytes)) // readState finds out what is cut short
+	return rawResult(ctx, request, exit, string(report), note)
+}
+
+func refuseNUL(line string) *events.Refusal {
+	if !strings.Contains(line, "\x00") {
+		return nil
+	}
+	return events.Refuse(events.StageScan, events.CodeSyntax, "the line holds a NUL byte, which no shell can take: leave it out")
+}
+
+// rawResult is how a line ended, given what its shell reported.
+func rawResult(ctx context.Context, request Request, exit Exit, report, note string) Result {
+	result := Result{Exit: exit, State: request.State, Ran: true}
+	result.State.Fresh = false
 	if note != "" {
 		result.Notes = append(result.Notes, note)
 	}
+	if request.Forgetful {
+		return result
+	}
 	if result.Exit.Signal != 0 || ctx.Err() != nil {
 		result.Notes = append(result.Notes, noteUnchanged+"the shell was killed")
-	} else if state, why := readState(stateFile); why != "" {
+	} else if state, why := readState(report); why != "" {
 		result.Notes = append(result.Notes, noteUnchanged+why)
 	} else {
 		result.State = state
@@ -63,9 +80,9 @@ func runRaw(ctx context.Context, host Host, request Request, here directory, str
 // rawScript restores the chat and has the shell report: the environment that
 // the profile made and, on exit, the directory and the environment again. Each
 // entry ends in a NUL, and each environment in another.
-func rawScript(request Request, here directory) string {
+func rawScript(request Request, here directory, report string) string {
 	const environment = `/usr/bin/env -0 && \printf '\000'`
-	to := fmt.Sprintf(" 2>/dev/null >>/proc/self/fd/%d", rawReport)
+	to := " 2>/dev/null >>" + report
 	atExit := `{ \set +euvx; \unset -f pwd printf; \pwd; \printf '\000'; \export OLDPWD; ` + environment + "; }" + to
 	return mergePath(request.Path) +
 		"{ " + environment + "; }" + to + "\n" +
@@ -75,9 +92,8 @@ func rawScript(request Request, here directory) string {
 }
 
 // readState reads a shell's report, which the line could have written itself. Failing that, it says why.
-func readState(file *os.File) (state events.Shell, why string) {
-	data, _ := io.ReadAll(io.NewSectionReader(file, 0, maxReportBytes)) // what is cut short is found out below
-	profile, rest, started := strings.Cut(string(data), "\x00\x00")
+func readState(report string) (state events.Shell, why string) {
+	profile, rest, started := strings.Cut(report, "\x00\x00")
 	dir, rest, _ := strings.Cut(rest, "\n\x00")
 	final, _, ended := strings.Cut(rest, "\x00\x00")
 	switch {

@@ -54,6 +54,8 @@ func (x *executor) redirection(s session, redirect line.Redirect) (redirection, 
 	case r.Copy || line.IsDevice(name):
 		r.Access = line.None
 		return r, nil
+	case x.request.Remote != nil:
+		return r, RefuseRemoteRedirection(events.StageRun, r.Target.Text)
 	case name == "":
 		r.err = syscall.ENOENT
 	case len(name) > events.MaxPathBytes:
@@ -116,17 +118,23 @@ func (x *executor) open(c *command, r redirection) (*os.File, error) {
 	case r.text == os.DevNull:
 		return c.own(os.OpenFile(os.DevNull, r.flags()&unix.O_ACCMODE, 0))
 	}
-	source, _ := strconv.Atoi(r.text) // a copy's number was checked by the parser, and /dev/stdin is 0
-	switch r.text {
-	case "/dev/stdout":
-		source = 1
-	case "/dev/stderr":
-		source = 2
-	}
+	source := r.source()
 	if c.streams[source] == nil || r.Stdin != (source == 0) {
 		return nil, syscall.EBADF
 	}
 	return c.streams[source], nil
+}
+
+// source is the descriptor that a redirection copies.
+func (r *redirection) source() int {
+	switch r.text {
+	case "/dev/stdout":
+		return 1
+	case "/dev/stderr":
+		return 2
+	}
+	source, _ := strconv.Atoi(r.text) // a copy's number was checked by the parser, and /dev/stdin is 0
+	return source
 }
 
 // memoryFile returns a file that holds content and is on no disk.

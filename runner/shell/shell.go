@@ -75,6 +75,10 @@ type Request struct {
 	BaseEnv []string
 	State   events.Shell
 	Scope   files.Scope
+	// Remote, if set, is the machine that the line runs on. Host.Start and the streams are then not used.
+	Remote Remote
+	// Forgetful spares a raw line on a Remote the report of its variables, which for a job would reach the host's disk.
+	Forgetful bool
 }
 
 // Result is how a line ended.
@@ -98,6 +102,9 @@ func Run(ctx context.Context, host Host, request Request, stdin, stdout, stderr 
 	here, refusal := resume(request)
 	if refusal != nil {
 		return Result{Refusal: refusal, State: events.Shell{Dir: cmp.Or(request.Workdir, request.State.Dir), Env: request.State.Env}}
+	}
+	if request.Remote != nil && request.Mode == LoginRaw {
+		return runRawRemotely(ctx, request, here)
 	}
 	streams := descriptors{stdin, stdout, stderr}
 	if request.Mode == LoginRaw {

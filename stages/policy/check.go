@@ -50,7 +50,7 @@ func (p *Policy) checkSettings() (findings []Finding) {
 	if !p.Enabled {
 		add("enabled", "the device is switched off, and the checks on loading wait until it is on again")
 	}
-	if info, err := os.Stat(p.Workdir); err != nil || !info.IsDir() {
+	if info, err := os.Stat(p.Workdir); p.remote == nil && (err != nil || !info.IsDir()) {
 		add("workdir", "%s is not a folder on this machine, so no command can start", text.Quote(p.Workdir))
 	}
 	for _, name := range p.variables.names {
@@ -86,7 +86,7 @@ func (p *Policy) checkTerms(r *rule) (messages []string) {
 }
 
 func (p *Policy) checkPrograms(r *rule, f *form) (messages []string) {
-	sandboxed := p.isStrict() || p.confinement.Sandbox == sandbox.Auto && p.user.UID == os.Geteuid()
+	sandboxed := p.isStrict() || p.remote == nil && p.confinement.Sandbox == sandbox.Auto && p.user.UID == os.Geteuid()
 	for i, program := range f.risk.Programs {
 		shown := text.Quote(program)
 		switch {
@@ -100,8 +100,9 @@ func (p *Policy) checkPrograms(r *rule, f *form) (messages []string) {
 			messages = append(messages, "cannot work: a rule matches a command without its assignments, which allow_env decides")
 		case f.pattern == nil && strings.Contains(program, " ") && !strings.HasPrefix(program, "/"):
 			messages = append(messages, "cannot work: "+shown+" is one word. Put commas between the words")
+		case p.remote != nil: // checking does not log in
 		case strings.Contains(program, "/"):
-			if file := locate(f.dir, program); !isProgram(file) {
+			if file := locate(f.dir, program); !p.isProgram(file) {
 				messages = append(messages, "cannot work: there is no program at "+text.Quote(file))
 			}
 		case i == 0 && p.lookPath(program) == "":
@@ -109,7 +110,7 @@ func (p *Policy) checkPrograms(r *rule, f *form) (messages []string) {
 		}
 	}
 	for _, script := range f.risk.Scripts {
-		if _, err := os.Stat(locate(f.dir, script)); os.IsNotExist(err) {
+		if _, err := os.Stat(locate(f.dir, script)); p.remote == nil && os.IsNotExist(err) {
 			messages = append(messages, "cannot work: there is no script at "+text.Quote(locate(f.dir, script)))
 		}
 	}

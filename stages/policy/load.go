@@ -71,6 +71,7 @@ func Parse(path string, data []byte, host Host) (*Policy, error) {
 	p.loadMachine(top, path, host)
 	p.loadCallers(top)
 	p.loadRules(top)
+	p.loadDirect(top)
 	p.loadOutlets(top)
 	// The kill switch must work in a file that has nothing else right with it.
 	if doc.Err() == nil && p.Enabled {
@@ -100,13 +101,15 @@ func (p *Policy) loadLimits(top fields) {
 func (p *Policy) loadMachine(top fields, policyPath string, host Host) {
 	runAs := top["run_as"].Text("")
 	var err error
-	if p.user, err = runner.LookupUser(runAs); err != nil && runAs != "" {
+	if p.remote = host.Remote; p.remote != nil {
+		p.user = p.remote.User()
+	} else if p.user, err = runner.LookupUser(runAs); err != nil && runAs != "" {
 		top["run_as"].Fail("%v", err)
 	}
 	if p.Workdir = filepath.Join("/", p.user.Home); top["workdir"] != nil {
 		p.Workdir = p.absolute(top["workdir"], top["workdir"].Text(""))
 	}
-	p.realWorkdir = resolved(p.Workdir)
+	p.realWorkdir = p.resolved(p.Workdir)
 
 	dirs := strings.Split(top["path"].Text(defaultPath), ":")
 	for i, dir := range dirs {
@@ -121,7 +124,7 @@ func (p *Policy) loadMachine(top fields, policyPath string, host Host) {
 		Read: p.roots(roots["read"]), Write: p.roots(roots["write"]), ReadOnly: top["read_only"].Bool(false),
 		Hidden: slices.Concat(host.Hidden, slices.Compact([]string{policyPath, resolved(policyPath)})), Home: p.user.Home,
 	}
-	p.realScope = files.Scope{Read: allResolved(p.scope.Read), Write: allResolved(p.scope.Write), Hidden: slices.Concat(p.scope.Hidden, allResolved(p.scope.Hidden))}
+	p.realScope = files.Scope{Read: p.allResolved(p.scope.Read), Write: p.allResolved(p.scope.Write), Hidden: slices.Concat(p.scope.Hidden, p.allResolved(p.scope.Hidden))}
 
 	c := runner.Confinement{RunAs: runAs, Path: p.Path, Hidden: p.scope.Hidden, Scratch: host.Scratch}
 	c.Sandbox = sandbox.Mode(top["sandbox"].Choice(string(sandbox.Auto), sandboxModes()...))
@@ -166,20 +169,22 @@ func (p *Policy) expandHome(name string) string {
 }
 
 // resolved follows the links in as much of an absolute path as exists.
-func resolved(abs string) string {
-	if target, err := filepath.EvalSymlinks(abs); err == nil {
+func resolved(abs string) string { return resolvedBy(filepath.EvalSymlinks, abs) }
+
+func resolvedBy(realPath func(string) (string, error), abs string) string {
+	if target, err := realPath(abs); err == nil {
 		return target
 	}
 	if parent := filepath.Dir(abs); parent != abs {
-		return filepath.Join(resolved(parent), filepath.Base(abs))
+		return filepath.Join(resolvedBy(realPath, parent), filepath.Base(abs))
 	}
 	return abs
 }
 
-func allResolved(paths []string) []string {
+func (p *Policy) allResolved(paths []string) []string {
 	targets := make([]string, len(paths))
 	for i, path := range paths {
-		targets[i] = resolved(path)
+		targets[i] = p.resolved(path)
 	}
 	return targets
 }

@@ -24,6 +24,8 @@ type Host struct {
 	Hidden []string
 	// Scratch is a folder that a strict sandbox may keep its own files in.
 	Scratch string
+	// Remote is the host of a device that is reached over SSH, or nil.
+	Remote Remote
 }
 
 // Policy is a loaded policy file, with its defaults filled in. It never
@@ -56,6 +58,8 @@ type Policy struct {
 	terms      terms
 	jobRuntime time.Duration
 
+	remote      Remote
+	bareLogin   bool // only a line that goes to the shell as written gets the user's profile
 	user        runner.User
 	confinement runner.Confinement
 	scope       files.Scope
@@ -133,6 +137,8 @@ func (p *Policy) mode(caller string) shell.Mode {
 		return shell.Checked
 	case p.admitsEverything(caller) && !p.limitsOf(caller).readOnly && !p.variables.given:
 		return shell.LoginRaw
+	case p.bareLogin:
+		return shell.Checked
 	}
 	return shell.LoginJudged
 }

@@ -3,7 +3,6 @@ package policy
 import (
 	"cmp"
 	"maps"
-	"os"
 	"path"
 	"slices"
 	"strings"
@@ -82,7 +81,7 @@ func (p *Policy) dangerousIn(dir string) []string {
 		return files
 	}
 	// A folder that cannot be listed shows no danger, and Check reports one that is missing.
-	entries, _ := os.ReadDir(dir)
+	entries, _ := p.readDir(dir)
 	for _, entry := range entries {
 		if programs.Dangerous(entry.Name()) {
 			files = append(files, path.Join(dir, entry.Name()))

@@ -24,7 +24,7 @@ func (p *Policy) checkSafety(doc *document.Document) {
 	if covers(p.realScope.Hidden, p.realWorkdir) {
 		doc.Fail(p.lines["workdir"], "workdir %s is among qalsh's own files, which commands cannot reach: choose another folder", text.Quote(p.Workdir))
 	}
-	confined := p.user.UID != os.Geteuid() || p.confinement.Sandbox != sandbox.Auto
+	confined := p.remote != nil || p.user.UID != os.Geteuid() || p.confinement.Sandbox != sandbox.Auto
 	// Another user is held back by the file's owner and mode, and with the sandbox off there is nothing to leave.
 	if danger := p.writableNotifier(); danger != "" && p.user.UID == os.Geteuid() && p.confinement.Sandbox != sandbox.Off {
 		doc.Fail(p.lines["notify"], "%s", danger)
@@ -70,7 +70,7 @@ func (p *Policy) checkWriting(doc *document.Document) {
 	const cure = "Keep programs and writable files in separate folders"
 	roots := p.writable()
 	for dir := range strings.SplitSeq(p.Path, ":") {
-		inside := func(root string) bool { return path.Dir(root) == dir || path.Dir(root) == resolved(dir) }
+		inside := func(root string) bool { return path.Dir(root) == dir || path.Dir(root) == p.resolved(dir) }
 		if len(p.rules.all) > 0 && (p.isWritable(dir) || slices.ContainsFunc(roots, inside)) {
 			doc.Fail(p.lines["files"], "files.write covers %s, which is on path, so a caller could replace a program that a rule admits. %s", text.Quote(dir), cure)
 		}
@@ -91,7 +91,7 @@ func (p *Policy) checkWriting(doc *document.Document) {
 
 func (p *Policy) isWritable(abs string) bool {
 	roots := p.writable()
-	return len(roots) > 0 && (covers(roots, abs) || covers(roots, resolved(abs)))
+	return len(roots) > 0 && (covers(roots, abs) || covers(roots, p.resolved(abs)))
 }
 
 // covers reports whether a path is one of the roots or beneath one.
@@ -119,15 +119,15 @@ func (p *Policy) filesRun(f *form) (paths []string) {
 // lookPath finds a bare name on the policy's path, or returns "".
 func (p *Policy) lookPath(name string) string {
 	for dir := range strings.SplitSeq(p.Path, ":") {
-		if file := filepath.Join(dir, name); isProgram(file) {
+		if file := filepath.Join(dir, name); p.isProgram(file) {
 			return file
 		}
 	}
 	return ""
 }
 
-func isProgram(file string) bool {
-	info, err := os.Stat(file)
+func (p *Policy) isProgram(file string) bool {
+	info, err := p.stat(file)
 	return err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0
 }
 
@@ -149,7 +149,7 @@ func (p *Policy) assess(r *rule) {
 		r.anyCommand = cmp.Or(r.anyCommand, f.risk.AnyCommand)
 		f.pinned = f.namesRelative() || f.risk.Project && f.risk.AnyCommand == ""
 		if target := f.cdTarget(); target != "" && f.then != line.Pipe {
-			dir, realDir = target, resolved(target)
+			dir, realDir = target, p.resolved(target)
 		}
 	}
 }

@@ -13,6 +13,9 @@ import (
 // worker checks the files again, on the real file system.
 func (j *judging) checkSurroundings(c *command) *events.Refusal {
 	w := c.written
+	if refusal := j.checkDirect(w); refusal != nil {
+		return refusal
+	}
 	for _, name := range w.Assigns {
 		if !j.policy.admitsVariable(j.Caller, name) {
 			return j.refuseVariable("setting", name)

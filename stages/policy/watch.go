@@ -50,6 +50,7 @@ type Source struct {
 	// settled says that any edit since the stamps were taken must change them.
 	settled bool
 	loaded  time.Time
+	logins  int64 // a remote host's, as of the last look
 }
 
 // stamp is what stat shows of a path. It is zero where there is nothing.
@@ -80,6 +81,9 @@ func (s *Source) Current() *Version {
 	now := s.now()
 	stamps, settled := s.stat(make([]stamp, 0, 4), now)
 	retry := s.current == nil || s.current.Err != nil && now.Sub(s.loaded) >= retryInvalid
+	if remote := s.host.Remote; remote != nil && remote.Logins() != s.logins {
+		retry, s.logins = true, remote.Logins() // what was loaded while it was away could not follow its links
+	}
 	if s.settled && !retry && slices.Equal(stamps, s.stamps) {
 		return s.current
 	}
