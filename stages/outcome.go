@@ -37,6 +37,10 @@ func (p *Pipeline) outcomeOf(r *request, cause error, result *runner.Result, err
 	}
 	if err != nil {
 		p.Log.Error("the worker failed during a request", "req_id", r.Ref.ID, "error", err)
+		if r.Hold != nil {
+			// UNKNOWN is free, and a command can kill its worker once it has printed.
+			r.printed.output = events.Output{}
+		}
 		return unknown("the device's worker process died during the run")
 	}
 	outcome := &events.Outcome{Duration: ran, Notes: result.Notes, Refusal: result.Refusal}
