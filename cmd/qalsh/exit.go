@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"qalsh/bus/client"
+	"qalsh/runner/ssh"
 )
 
 // The exit statuses that do not come from a result.
@@ -57,7 +58,7 @@ func (c *cli) finish(ctx context.Context, cmd *cobra.Command, err error) int {
 		return exitInterrupted
 	case said:
 		return int(status)
-	case errors.Is(err, client.ErrKeyChanged):
+	case errors.Is(err, client.ErrKeyChanged), errors.Is(err, ssh.ErrKeyChanged):
 		return exitKeyChanged
 	}
 	return exitFailure

@@ -71,7 +71,7 @@ pays within a ceiling, and every run and refusal leaves a receipt. State lives i
 		c.balanceCommand(), c.statementCommand(), c.receiptCommand(), c.verifyCommand(),
 	)
 	section("Operate a device",
-		c.initDeviceCommand(), c.deviceServeCommand(), c.deviceStopCommand(), c.policyCommand(),
+		c.initDeviceCommand(), c.deviceServeCommand(), c.deviceStopCommand(), c.policyCommand(), c.vaultCommand(),
 		c.inviteCommand(), c.revokeCommand(), c.agentsCommand(), c.topupCommand(), c.payoutCommand(),
 		c.approveCommand(), c.auditCommand(),
 	)

@@ -38,6 +38,7 @@ func (c *cli) initDeviceCommand() *cobra.Command {
 		fmt.Sprintf("the policy's `PRESET`: %s (default %s)", strings.Join(policy.Presets(), ", "), device.DefaultPreset))
 	cmd.Flags().StringVar(&options.PolicyFile, "policy", "", "use this YAML or JSON `FILE`, by a link, in place of a preset")
 	presetFlags(cmd.Flags(), &options)
+	c.addDirectHost(cmd)
 	return cmd
 }
 
@@ -78,6 +79,7 @@ func (c *cli) deviceServeCommand() *cobra.Command {
 	flags.StringVar(&options.PolicyFile, "policy", "", "serve with this policy `FILE` in place of the device's own")
 	flags.BoolVar(&options.OnDemand, "on-demand", false, "open no port, and exit when idle")
 	flags.Lookup("on-demand").Hidden = true
+	c.addManyDevices(cmd, &options)
 	return cmd
 }
 

@@ -11,6 +11,8 @@ import (
 	"os"
 	"slices"
 	"strings"
+
+	"qalsh/test/rig"
 )
 
 // suite is one group of rows.
@@ -26,6 +28,7 @@ var suites = []suite{
 	{"files", (*bench).fileTools},
 	{"cp", (*bench).copies},
 	{"mcp", (*bench).mcp},
+	{"direct", (*bench).directHost},
 	{"rules", (*bench).rules},
 }
 
@@ -37,9 +40,7 @@ func main() {
 }
 
 func run() (err error) {
-	if dir := os.Getenv(sshdStage); dir != "" {
-		return becomeSSHD(dir)
-	}
+	rig.Main()
 	var names []string
 	for _, s := range suites {
 		names = append(names, s.name)

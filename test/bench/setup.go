@@ -56,7 +56,7 @@ func (b *bench) start() (err error) {
 	if b.sshd, err = startSSHD(b.dir); err != nil {
 		return err
 	}
-	b.undo = append(b.undo, b.sshd.stop)
+	b.undo = append(b.undo, b.sshd.Stop)
 	if b.ssh, err = b.sshd.dial(); err != nil {
 		return err
 	}

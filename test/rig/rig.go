@@ -91,9 +91,9 @@ type Device struct {
 }
 
 // Serve creates a device with the given policy, and serves it on a free port.
-func (h Home) Serve(name, policy string) (*Device, error) {
+func (h Home) Serve(name, policy string, initFlags ...string) (*Device, error) {
 	d := &Device{Home: h, Name: name, Address: "127.0.0.1:0", PolicyPath: filepath.Join(h.Dir, "devices", name+".yaml")}
-	if _, err := h.Run("init-device", name); err != nil {
+	if _, err := h.Run(append([]string{"init-device", name}, initFlags...)...); err != nil {
 		return nil, err
 	}
 	if err := d.SetPolicy(policy); err != nil {

@@ -15,7 +15,6 @@ import (
 	"qalsh/events"
 	"qalsh/events/identity"
 	"qalsh/projections"
-	"qalsh/runner"
 	"qalsh/stages"
 	"qalsh/stages/chats"
 	"qalsh/stages/joblog"
@@ -34,7 +33,7 @@ type daemon struct {
 	server   *bus.Server
 	state    *projections.State
 	journal  *journal.Journal
-	runner   *runner.Runner // nil when the log is open only for an operator
+	runner   stages.Runner // nil when the log is open only for an operator
 	pipeline *stages.Pipeline
 	listener *channel.Listener
 

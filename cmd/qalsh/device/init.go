@@ -88,7 +88,9 @@ func (p place) hasPolicyFile() bool {
 // renderPreset returns a preset's text, once it is known to load on this device.
 func (p place) renderPreset(options InitOptions) ([]byte, error) {
 	chosen := policy.PresetOptions{RunAs: options.RunAs, Sandbox: options.Sandbox, Path: os.Getenv("PATH")}
-	if options.Workdir != "" {
+	if p.isDirect() {
+		chosen = directPreset(options)
+	} else if options.Workdir != "" {
 		var err error
 		if chosen.Workdir, err = realFolder(options.Workdir); err != nil {
 			return nil, err

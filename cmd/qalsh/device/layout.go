@@ -62,17 +62,19 @@ func (p place) settings() (settings, error) {
 func (p place) saveSettings(s settings) error { return identity.WriteJSON(p.path(settingsFile), &s) }
 
 // watch follows the device's policy: the file that it is served with, or else its own.
-func (p place) watch(s settings) *policy.Source {
+func (p place) watch(s settings) *policy.Source { return p.watchOn(PolicyHost(p.home, p.name), s) }
+
+func (p place) watchOn(host policy.Host, s settings) *policy.Source {
 	paths := []string{p.policyFile(".yaml"), p.policyFile(".json")}
 	if s.PolicyFile != "" {
 		paths = []string{s.PolicyFile}
 	}
-	return policy.Watch(paths, PolicyHost(p.home, p.name))
+	return policy.Watch(paths, host)
 }
 
 // PolicyHost is what loading a policy needs to know of its device.
 func PolicyHost(home identity.Home, name string) policy.Host {
-	return policy.Host{Hidden: []string{string(home)}, Scratch: place{home, name}.path(scratchDir)}
+	return policy.Host{Hidden: []string{string(home)}, Scratch: place{home, name}.path(scratchDir), Remote: place{home, name}.offlineHost()}
 }
 
 // LoadPolicy reads the policy that a device is, or was last, served with.

@@ -13,7 +13,6 @@ import (
 
 	"qalsh/bus"
 	"qalsh/events/identity"
-	"qalsh/runner"
 )
 
 const (
@@ -26,6 +25,9 @@ const (
 
 // ServeOptions says how a daemon is reached.
 type ServeOptions struct {
+	// VaultPassphrase is asked only if a direct host's vault needs one.
+	VaultPassphrase func() ([]byte, error)
+
 	Listen     string // "" is DefaultListen
 	Advertise  string // the address that invites carry; "" follows Listen
 	PolicyFile string
@@ -75,7 +77,10 @@ func Serve(ctx context.Context, home identity.Home, name string, options ServeOp
 			return err
 		}
 	}
-	d.settings, d.runner = s, runner.New()
+	d.settings = s
+	if d.runner, err = d.newRunner(options.VaultPassphrase); err != nil {
+		return err
+	}
 	if err := d.boot(ctx); err != nil {
 		return err
 	}
