@@ -53,7 +53,7 @@ var (
 	unapplied = []setting{
 		{"ForwardAgent", "no"}, {"ForwardX11", "no"}, {"LocalForward", ""}, {"RemoteForward", ""}, {"DynamicForward", ""},
 		{"Tunnel", "false"}, {"SetEnv", ""}, {"LocalCommand", ""}, {"ControlPath", ""}, {"Compression", "no"},
-		{"VerifyHostKeyDNS", "false"}, {"CheckHostIP", "no"}, {"NoHostAuthenticationForLocalhost", "no"},
+		{"VerifyHostKeyDNS", "false"}, {"CheckHostIP", "no"}, {"RequiredRSASize", "1024"}, {"NoHostAuthenticationForLocalhost", "no"},
 	}
 )
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"slices"
 	"strings"
 	"sync"
 
@@ -93,7 +94,7 @@ func (r *Runner) operate(ctx context.Context, request files.Request, stream file
 	finished := make(chan struct{})
 	go func() {
 		defer close(finished)
-		done = files.Do(ctx, request, gate.around(stream))
+		done = files.Do(ctx, request, gate.around(ctx, stream))
 		lost = done.Failure != "" && d.isLost()
 	}()
 	select {
@@ -109,16 +110,33 @@ func (r *Runner) operate(ctx context.Context, request files.Request, stream file
 	return runner.Result{File: &done, Refusal: done.Refusal, Notes: done.Notes, Ran: done.Refusal == nil}, nil
 }
 
-// gated keeps a download that a silent link has stranded from writing after its task has ended.
+// gated fits a copy's streams to a task that can end at any time: an upload stops
+// waiting, and a download that a silent link has stranded writes no more.
 type gated struct {
 	mu     sync.Mutex
 	closed bool
 	stream files.Copy
+	chunk  []byte
 }
 
-func (g *gated) around(stream files.Copy) files.Copy {
+type readerFunc func([]byte) (int, error)
+
+func (read readerFunc) Read(into []byte) (int, error) { return read(into) }
+
+func (g *gated) around(ctx context.Context, stream files.Copy) files.Copy {
 	if g.stream = stream; stream.Download != nil {
 		stream.Download = g
+	}
+	if source := stream.Upload; source != nil {
+		stream.Upload = readerFunc(func(into []byte) (int, error) {
+			// A read that ctx gave up on may still finish, so it has a buffer of its own.
+			chunk, err := patiently(ctx, func() ([]byte, error) {
+				g.chunk = slices.Grow(g.chunk[:0], len(into))[:len(into)]
+				n, err := source.Read(g.chunk)
+				return g.chunk[:n], err
+			}, func([]byte) {})
+			return copy(into, chunk), err
+		})
 	}
 	if stream.Size != nil {
 		stream.Size = func(size int64) { g.pass(func() { g.stream.Size(size) }) }

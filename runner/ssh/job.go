@@ -186,21 +186,32 @@ func (j *job) remove() {
 			return
 		}
 	}
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.abandoned = append(j.abandoned, j.dir)
+	j.abandon(j.dir)
 }
 
-// reapJobs stops the jobs that nobody follows: an earlier daemon's, and those that ended here while the host was away.
+// abandon notes a folder, whose name ends in a mark, for reapJobs. It need not exist.
+func (r *Runner) abandon(dir string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.abandoned = append(r.abandoned, dir)
+}
+
+func (r *Runner) hasAbandoned() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.abandoned) > 0
+}
+
+// reapJobs stops the jobs that nobody follows: an earlier daemon's, and whatever was given up here while the host was away.
 func (r *Runner) reapJobs() {
 	r.mu.Lock()
 	abandoned := r.abandoned
 	r.mu.Unlock()
-	end, _, err := r.command(r.ctx, chore(ownRoot+` || exit 0
+	end, _, err := r.command(r.ctx, chore(`for dir in %[5]s; do %[4]s; done
+`+ownRoot+` || exit 0
 for dir in %[1]s/%[2]s.*; do
 	case $dir in *.%[3]s.* | *'*') ;; *) %[4]s ;; esac
-done
-for dir in %[5]s; do %[4]s; done`, r.account().jobsRoot(), r.Device, r.boot, removeJob, strings.Join(abandoned, " ")), nil, nil)
+done`, r.account().jobsRoot(), r.Device, r.boot, removeJob, strings.Join(abandoned, " ")), nil, nil)
 	if err == nil && !end.interrupted {
 		r.mu.Lock()
 		defer r.mu.Unlock()

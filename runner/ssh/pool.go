@@ -18,6 +18,7 @@ const (
 	maxIdleTime = time.Minute
 	// The pause before logging in again with no request waiting doubles between these.
 	minRedial, maxRedial = time.Second, time.Minute
+	upkeepEvery          = 5 * time.Second
 	// maxRefusals is how often one attempt may be refused a session.
 	maxRefusals = 2 * maxSessionsPerLink
 	// sessionLag is how long a server may go on counting a session that has ended.
@@ -72,6 +73,7 @@ func (r *Runner) logInAfter(dials int) *login {
 }
 
 func (r *Runner) logIn(attempt *login) {
+	sleep(r.ctx, time.Until(r.refusedAt.Add(minRedial))) // callers cannot hurry failed logins
 	d := dialling{Access: r.Access}
 	l, err := d.dial(r.ctx)
 	var first *supervisor
@@ -99,6 +101,9 @@ func (r *Runner) logIn(attempt *login) {
 		if err.Error() != r.complaint && r.ctx.Err() == nil {
 			r.Log.Warn("cannot log in to the host", "error", err)
 		}
+		if _, refused := errors.AsType[*LoginError](err); refused {
+			r.refusedAt = time.Now()
+		}
 		r.complaint = err.Error()
 		return
 	}
@@ -116,7 +121,7 @@ func (r *Runner) logIn(attempt *login) {
 // open starts a session on a link that has room for one.
 func (r *Runner) open(ctx context.Context) (*session, error) {
 	for refusals := 0; ; refusals++ {
-		l, err := r.findLink(ctx, (*link).reserve)
+		l, err := r.findLink(ctx, func(l *link) bool { return l.reserve() || r.makeRoom(l) && l.reserve() })
 		if err != nil {
 			return nil, err
 		}
@@ -125,6 +130,16 @@ func (r *Runner) open(ctx context.Context) (*session, error) {
 			return s, err
 		}
 	}
+}
+
+// makeRoom ends an idle supervisor's session, if the link has one.
+func (r *Runner) makeRoom(l *link) bool {
+	s := r.idleOn(l)
+	if s == nil {
+		return false
+	}
+	go s.dismiss()
+	return l.await(s.ended)
 }
 
 func (l *link) reserve() bool {
@@ -216,7 +231,7 @@ func (r *Runner) trim() {
 // stayConnected logs in ahead of requests. It repeats only what the network
 // made fail, since failed logins can get an address banned.
 func (r *Runner) stayConnected() {
-	trims := time.Tick(maxIdleTime)
+	trims := time.Tick(upkeepEvery)
 	for pause := minRedial; r.ctx.Err() == nil; {
 		var lost <-chan struct{}
 		var again <-chan time.Time
@@ -231,7 +246,7 @@ func (r *Runner) stayConnected() {
 			select {
 			case <-trims:
 				r.trim()
-				waiting = err == nil || again != nil || r.anyLink() == nil
+				waiting = r.anyLink() == nil || err == nil && !r.hasAbandoned()
 			case <-lost:
 				lost, again = nil, time.After(minRedial)
 			case <-again:

@@ -18,6 +18,7 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"qalsh/events"
 	"qalsh/runner"
@@ -47,8 +48,9 @@ type Runner struct {
 	idle      []*supervisor
 	login     *login
 	dials     int
-	complaint string   // the last that was logged
-	abandoned []string // the folders of jobs that are yet to be stopped
+	refusedAt time.Time // when a login was last refused
+	complaint string    // the last that was logged
+	abandoned []string  // the folders of jobs and commands that are yet to be stopped
 
 	diskTurn chan struct{}
 	disk     *disk

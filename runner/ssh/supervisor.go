@@ -62,6 +62,7 @@ func (a Account) Warnings() (warnings []string) {
 // supervisor is a shell on the host that runs one script after another.
 type supervisor struct {
 	*session
+	mark      int64
 	reusable  bool
 	idleSince time.Time
 	buffers   [2][readBytes]byte
@@ -71,13 +72,13 @@ type supervisor struct {
 func newMark() int64 { return 1<<30 + 2*mathrand.Int64N(1<<29-1) }
 
 func startSupervisor(opened *session) (*supervisor, Account, error) {
-	s, mark, token := &supervisor{session: opened, idleSince: time.Now()}, newMark(), rand.Text()
+	s, token := &supervisor{session: opened, mark: newMark(), idleSince: time.Now()}, rand.Text()
 	started, err := s.SendRequest("exec", true, gossh.Marshal(struct{ Command string }{sessionCommand}))
 	// A profile may print, and the shell reads ahead, so no script is sent until the greeting has come.
 	var noise clipped
 	greeting := newOutput(token, &noise, &noise)
 	if started && err == nil {
-		err = s.exchange(fmt.Sprintf("%sqalsh_serve %d %s\n", library, mark, token), greeting)
+		err = s.exchange(fmt.Sprintf("%sqalsh_serve %d %s\n", library, s.mark, token), greeting)
 	}
 	facts := strings.SplitN(string(greeting.stdout.trailer), "\n", 6)
 	if err != nil || len(facts) != 6 {
@@ -89,7 +90,7 @@ func startSupervisor(opened *session) (*supervisor, Account, error) {
 	account.uid, _ = strconv.Atoi(facts[2]) // unknown counts as root
 	account.own = facts[1]+"\n" == string(boot) && (account.uid == os.Geteuid() || account.uid == 0)
 	s.reusable = account.marks
-	_, err = fmt.Fprintf(s, "%sqalsh_settle %d\n", library, mark)
+	_, err = fmt.Fprintf(s, "%sqalsh_settle %d\n", library, s.mark)
 	return s, account, err
 }
 
@@ -114,7 +115,8 @@ func (s *supervisor) exchange(text string, to *output) error {
 
 // dismiss ends the supervisor's input, at which it kills all that it started, and itself.
 func (s *supervisor) dismiss() {
-	_ = s.CloseWrite() // a lost link ends its input too
+	_ = s.CloseWrite()    // a lost link ends its input too
+	s.link.await(s.ended) // a session that is closed first still counts at the server
 	s.Close()
 }
 
@@ -165,6 +167,9 @@ func (r *Runner) command(ctx context.Context, o order, stdout, stderr io.Writer)
 		return end, false, err
 	}
 	end, err = s.run(ctx, o, stdout, stderr)
+	if err != nil { // the host may not notice for hours that the link is dead
+		r.abandon(fmt.Sprintf("%s/lost.%d", r.account().jobsRoot(), s.mark))
+	}
 	// What survived could write into the next caller's output.
 	if err == nil && s.reusable && len(end.left.Surviving) == 0 {
 		r.give(s)

@@ -60,7 +60,11 @@ qalsh_hex() { trap '' HUP INT QUIT TERM; od -An -v -tx1; }
 qalsh_run() {
 	qalsh_token=$1 qalsh_left= qalsh_first=0
 	read -r qalsh_x qalsh_x qalsh_x qalsh_x qalsh_first </proc/loadavg
-	qalsh_said=$(trap : HUP INT QUIT TERM; qalsh_way </dev/null 2>&1)
+	if [ -n "$BASH_VERSION" ] && shopt -s lastpipe; then # within $(), bash says nothing of a signal
+		{ trap : HUP INT QUIT TERM; qalsh_way; } </dev/null 2>&1 | qalsh_said=$(trap '' HUP INT QUIT TERM; exec cat)
+	else
+		qalsh_said=$(trap : HUP INT QUIT TERM; qalsh_way </dev/null 2>&1)
+	fi
 	qalsh_tidy
 	printf '\036%s\036%s' "$1" "$1" >&4
 	printf '\036%s%s%s/%s\036%s' "$1" "$qalsh_left" "$1" "$qalsh_said" "$1" >&3
