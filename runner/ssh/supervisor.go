@@ -125,10 +125,14 @@ func (s *supervisor) run(ctx context.Context, o order, stdout, stderr io.Writer)
 	token := rand.Text()
 	to := newOutput(token, stdout, stderr)
 	defer to.detach()
-	done := make(chan error, 1)
-	go func() { done <- s.exchange(o.text(token), to) }()
+	var err error
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		err = s.exchange(o.text(token), to)
+	}()
 	select {
-	case err := <-done:
+	case <-done:
 		if err != nil {
 			return ending{}, lostMidway
 		}
@@ -140,7 +144,7 @@ func (s *supervisor) run(ctx context.Context, o order, stdout, stderr io.Writer)
 	if !s.link.await(s.ended) || isClosed(s.link.dead) || !s.link.answers(context.Background()) {
 		return ending{}, lostStopping
 	}
-	<-done
+	<-done // the last of the output
 	return ending{interrupted: true}, nil
 }
 

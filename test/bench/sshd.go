@@ -43,7 +43,7 @@ func startSSHD(parent string) (*sshd, error) {
 	if err != nil {
 		return nil, fmt.Errorf("no ssh: install openssh-client: %w", err)
 	}
-	server, err := rig.NewSSHD(filepath.Join(parent, "ssh"), rig.SSHDOptions{Config: "MaxSessions 100"})
+	server, err := rig.NewSSHD(filepath.Join(parent, "ssh"), rig.SSHDOptions{Config: "MaxSessions 100\nMaxStartups 1000"})
 	if err != nil {
 		return nil, err
 	}

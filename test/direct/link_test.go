@@ -16,7 +16,7 @@ import (
 
 func TestALostLinkIsUnknownAndNeverRunAgain(t *testing.T) {
 	w := newWorld(t)
-	link := w.serveThroughRelay(login, rig.SSHDOptions{})
+	link := w.serveThroughRelay(rig.SSHDOptions{})
 	request := client.Request{ID: "once", Action: line(escapee + "echo $$ >>pids; echo x >>runs; sleep 60")}
 	call := w.agent.Start(request)
 	w.awaitFile("runs")
@@ -35,7 +35,7 @@ func TestALostLinkIsUnknownAndNeverRunAgain(t *testing.T) {
 
 func TestASilentLinkFailsPromptlyAndRecovers(t *testing.T) {
 	w := newWorld(t)
-	link := w.serveThroughRelay(login, rig.SSHDOptions{})
+	link := w.serveThroughRelay(rig.SSHDOptions{})
 	defer link.stalled.Store(false)
 	began := time.Now()
 	call := w.agent.Start(client.Request{Action: events.Action{Line: "echo $$ >pids; sleep 60", Timeout: 2000}})
@@ -55,7 +55,7 @@ func TestASilentLinkFailsPromptlyAndRecovers(t *testing.T) {
 
 func TestAJobOutlivesTheConnection(t *testing.T) {
 	w := newWorld(t)
-	link := w.serveThroughRelay(login, rig.SSHDOptions{})
+	link := w.serveThroughRelay(rig.SSHDOptions{})
 	finishing := w.do(job("echo one; echo >ready; " + awaitGo + "echo two; echo >done; exit 5"))
 	cancelled := w.do(job("echo $$ >pids; sleep 60"))
 	w.awaitFile("ready")
@@ -114,7 +114,7 @@ func TestSessionsArePooledWithinMaxSessions(t *testing.T) {
 	for _, most := range []int{1, 3} {
 		t.Run(fmt.Sprint(most), func(t *testing.T) {
 			w := newWorld(t)
-			link := w.serveThroughRelay(login, rig.SSHDOptions{Config: fmt.Sprint("MaxSessions ", most)})
+			link := w.serveThroughRelay(rig.SSHDOptions{Config: fmt.Sprint("MaxSessions ", most)})
 			const atOnce = 6
 			var calls []*client.Call
 			for range atOnce {

@@ -76,7 +76,7 @@ func TestAnAliasInAnIncludedFileBehindAJumpWithItsKeyInAnAgent(t *testing.T) {
 	w.holds(w.init(255, "", "--ssh", "web"), "KnownHostsCommand")
 	w.write(w.path(".ssh/hosts.d/web"), settings)
 	w.holds(w.init(0, "", "--ssh", "web"), "ForwardAgent")
-	w.serveExisting(login)
+	w.serveExisting()
 	w.prints(line(`echo ~ "$SSH_AUTH_SOCK"`), host.Path("home")+" \n")
 
 	w.check(w.device.Stop())
@@ -145,7 +145,7 @@ func TestCertificatesOnBothSides(t *testing.T) {
 	w.write(w.path("user-cert.pub"), certify(user, ssh.UserCert, rig.SSHUser))
 	w.init(0, "open sesame\n", flags...)
 	w.check(os.Remove(w.path("user")))
-	w.serveExisting(login)
+	w.serveExisting()
 	w.prints(argv("echo", "in"), "in\n")
 	w.wantNowhere("open sesame")
 	w.wantNowhere("PRIVATE KEY")
@@ -157,7 +157,7 @@ func TestTheVault(t *testing.T) {
 	w := newWorld(t)
 	host := w.startSSHD(rig.SSHDOptions{Config: passwordsOnly})
 	w.holds(w.init(0, "", "--ssh", rig.SSHUser+"@"+host.Address, "--host-key", fingerprint(host.HostKey)), "vault add")
-	w.serveExisting(login)
+	w.serveExisting()
 	w.refuses(argv("true"), events.CodeUnreachable)
 
 	said := w.try(0, "wrong-password\n", "vault", "add", deviceName)
@@ -232,6 +232,6 @@ func TestPromptsAtATerminal(t *testing.T) {
 	if strings.Contains(string(screen), rig.SSHPassword) {
 		t.Error("the password was echoed")
 	}
-	w.serveExisting(login)
+	w.serveExisting()
 	w.prints(argv("true"), "")
 }

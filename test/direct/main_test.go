@@ -104,10 +104,10 @@ func (w *world) serve(policy string, initFlags ...string) {
 }
 
 // serveExisting serves a device that the test has made.
-func (w *world) serveExisting(policy string) {
+func (w *world) serveExisting() {
 	w.Helper()
 	w.device = &rig.Device{Home: w.home, Name: deviceName, Address: "127.0.0.1:0", PolicyPath: filepath.Join(w.home.Dir, "devices", deviceName+".yaml")}
-	w.setPolicy(policy)
+	w.setPolicy(login)
 	w.check(w.device.Start())
 	w.pair()
 }
@@ -267,7 +267,7 @@ type relay struct {
 }
 
 // serveThroughRelay serves a direct host by way of a relay.
-func (w *world) serveThroughRelay(policy string, options rig.SSHDOptions) *relay {
+func (w *world) serveThroughRelay(options rig.SSHDOptions) *relay {
 	server, r := w.startSSHD(options), new(relay)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	w.check(err)
@@ -287,7 +287,7 @@ func (w *world) serveThroughRelay(policy string, options rig.SSHDOptions) *relay
 			go r.forward(far, near)
 		}
 	}()
-	w.serve(policy, "--ssh", rig.SSHUser+"@"+listener.Addr().String(), "--ssh-key", server.Path("key"), "--host-key", fingerprint(server.HostKey))
+	w.serve(login, "--ssh", rig.SSHUser+"@"+listener.Addr().String(), "--ssh-key", server.Path("key"), "--host-key", fingerprint(server.HostKey))
 	return r
 }
 
