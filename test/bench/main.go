@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"qalsh/runner"
+	"qalsh/test/rig"
 )
 
 // suite is one group of rows.
@@ -27,6 +28,7 @@ var suites = []suite{
 	{"files", (*bench).fileTools},
 	{"cp", (*bench).copies},
 	{"mcp", (*bench).mcp},
+	{"direct", (*bench).directHost},
 	{"rules", (*bench).rules},
 	{"hub", (*bench).hub},
 	{"log", (*bench).log},
@@ -46,9 +48,7 @@ func main() {
 }
 
 func run() (err error) {
-	if dir := os.Getenv(sshdStage); dir != "" {
-		return becomeSSHD(dir)
-	}
+	rig.Main()
 	var names []string
 	for _, s := range suites {
 		names = append(names, s.name)

@@ -16,7 +16,6 @@ import (
 	"qalsh/events/fleet"
 	"qalsh/events/identity"
 	"qalsh/projections"
-	"qalsh/runner"
 	"qalsh/stages"
 	"qalsh/stages/chats"
 	"qalsh/stages/joblog"
@@ -35,7 +34,7 @@ type daemon struct {
 	server   *bus.Server
 	state    *projections.State
 	journal  *journal.Journal
-	runner   *runner.Runner // nil when the log is open only for an operator
+	runner   stages.Runner // nil when the log is open only for an operator
 	pipeline *stages.Pipeline
 	listener *channel.Listener
 	// fleet is nil for a lone device, and relayed unless one in a fleet is being served.
