@@ -17,6 +17,28 @@ import (
 // MaxLabels bounds a device's labels.
 const MaxLabels = 32
 
+// checkNewcomer refuses the names that mean something else to a caller or in a log.
+func checkNewcomer(role identity.Role, name string) error {
+	switch {
+	case role == identity.Device && name == "local":
+		return errors.New("local is the name of the device that every home makes for itself: choose another")
+	case role == identity.Device && strings.HasPrefix(name, "workspace-") && isHex(name[strings.LastIndex(name, "-")+1:], workspaceDigits):
+		return errors.New("that name could be taken for the device of a folder's workspace: choose another")
+	case role == identity.Device && isHex(name, len(identity.Key{}.Fingerprint())):
+		return errors.New("that name could be taken for a device's id: choose another")
+	case role == identity.Agent && name == OwnerName:
+		return errors.New("in a device's log, " + OwnerName + " is the name of the fleet's owner: invite the agent under another")
+	}
+	return identity.CheckName(role, name)
+}
+
+// workspaceDigits end the name that `qalsh mcp --workspace` gives a folder's device.
+const workspaceDigits = 8
+
+func isHex(s string, digits int) bool {
+	return len(s) == digits && strings.Trim(s, "0123456789abcdef") == ""
+}
+
 // Delegation lets the holder of an enrolment token speak for the owner, about its own keys.
 type Delegation struct {
 	Owner identity.Key  `json:"owner"`
@@ -64,7 +86,7 @@ func NewCard(delegation events.Signed[Delegation], token, self *identity.Secret,
 func (c *Card) Verify(owner identity.Key, role identity.Role) error {
 	delegation, enrolment := &c.Delegation.Body, &c.Enrolment.Body
 	proof := events.Signed[Enrolment]{Body: *enrolment, Signature: c.Proof}
-	if err := errors.Join(identity.CheckName(role, enrolment.Name), CheckLabels(enrolment.Labels)); err != nil {
+	if err := errors.Join(checkNewcomer(role, enrolment.Name), CheckLabels(enrolment.Labels)); err != nil {
 		return err
 	}
 	switch {

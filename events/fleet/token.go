@@ -73,12 +73,10 @@ func (d *Delegation) Check() error {
 		return errors.New("a token enrols a device or an agent")
 	case d.Uses < 1 || d.Name != "" && d.Uses != 1:
 		return errors.New("a token has at least one use, and exactly one if it names who it enrols")
-	case d.Role == identity.Agent && d.Name == OwnerName:
-		return errors.New("in a device's log, " + OwnerName + " is the name of the fleet's owner: invite the agent under another")
 	case d.Role == identity.Agent && len(d.Labels) > 0:
 		return errors.New("only devices have labels")
 	case d.Role == identity.Agent || d.Name != "":
-		return errors.Join(identity.CheckName(d.Role, d.Name), CheckLabels(d.Labels))
+		return errors.Join(checkNewcomer(d.Role, d.Name), CheckLabels(d.Labels))
 	}
 	return CheckLabels(d.Labels)
 }
