@@ -161,6 +161,20 @@ func (u *uplink) checkArchive(end events.Position) error {
 	return nil
 }
 
+// Archived returns how many of the log's leaves the hub has, if the device is joined to it and so knows that they agree.
+func (p *Pipeline) Archived() (leaves int64, err error) {
+	u := p.uplink
+	if u == nil {
+		return 0, errNoHub
+	}
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.forked != nil || !u.joined {
+		return 0, errNoHub
+	}
+	return u.archived, nil
+}
+
 func (u *uplink) wake() {
 	select {
 	case u.errands <- struct{}{}:

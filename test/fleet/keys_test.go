@@ -116,3 +116,13 @@ func TestNoAgentTakesTheOwnersName(t *testing.T) {
 	_, err = w.fleet.Token(fleet.Terms{Role: identity.Agent, Name: fleet.OwnerName})
 	w.wantError(err, "the name of the fleet's owner")
 }
+
+func TestADevicesOwnAuditGivesTheHubsVerdict(t *testing.T) {
+	w := newWorld(t)
+	w.alice.exec("one", "echo", "hello")
+	w.eventually("the hub confirms the run", func() bool { return strings.Contains(w.operate("audit", "--verify"), "confirms the first 1") })
+	w.check(w.device.Stop())
+	if report := w.operate("audit", "--verify", "--json"); !strings.Contains(report, "not in touch with the hub") {
+		t.Errorf("with no daemon the report is %s", report)
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"qalsh/events"
+	"qalsh/events/fleet"
 	"qalsh/stages/audit"
 )
 
@@ -24,7 +25,7 @@ func (x *exchange) audit(order *events.AuditOrder) error {
 	if version := x.pipeline.Policy.Current(); version.Err == nil {
 		source.Anchors = version.Policy.Anchors
 	}
-	switch err := source.Answer(x.ctx, order, x.paced); {
+	switch err := source.Answer(x.ctx, order, x.pacedWithHub); {
 	case err == nil || x.ctx.Err() != nil:
 		return err
 	case order.Verify:
@@ -34,4 +35,23 @@ func (x *exchange) audit(order *events.AuditOrder) error {
 	default:
 		return invalid("cannot audit %s: %v", x.name, err)
 	}
+}
+
+// pacedWithHub gives a report the hub's verdict. No policy has its address, but a joined device has compared its log with the archive.
+func (x *exchange) pacedWithHub(reply *events.Reply) error {
+	if reply.Report != nil && x.fleet != nil {
+		leaves, err := x.pipeline.Archived()
+		for i, anchor := range reply.Report.Anchors {
+			if anchor.Name != fleet.WitnessName(x.fleet.Hub.Keys) {
+				continue
+			}
+			if anchor.Checked, anchor.Reason = err == nil, ""; anchor.Checked {
+				anchor.Entries = min(leaves, reply.Report.Requests)
+			} else {
+				anchor.Reason = "not checked: " + err.Error()
+			}
+			reply.Report.Anchors[i] = anchor
+		}
+	}
+	return x.paced(reply)
 }
