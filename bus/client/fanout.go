@@ -14,9 +14,10 @@ import (
 )
 
 const (
-	// DefaultParallel is how many devices a fan-out calls at once, and MaxParallel the most.
+	// DefaultParallel is how many devices a fan-out calls at once.
 	DefaultParallel = 256
-	MaxParallel     = 1024
+	// MaxParallel keeps a fan-out well within the conversations that a hub allows one connection.
+	MaxParallel = 1024
 	// DefaultMaxTotalCents is a fan-out's ceiling where it names none.
 	DefaultMaxTotalCents = 500
 )
