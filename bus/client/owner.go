@@ -2,7 +2,9 @@ package client
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"path/filepath"
 
 	"qalsh/bus/channel"
@@ -137,6 +139,18 @@ func (o *Owner) Hosts(ctx context.Context, devices fleet.Selector) ([]Host, erro
 		hosts[i] = found[i].host()
 	}
 	return hosts, err
+}
+
+// Pin returns the keys that the owner last saw vouched for under a device's name, or nil. It dials nothing.
+func (o *Owner) Pin(device string) (*identity.Pin, error) {
+	if err := identity.CheckName(identity.Device, device); err != nil {
+		return nil, err
+	}
+	pin, err := identity.ReadJSON[identity.Pin](filepath.Join(o.fleet.pinDir, device+".json"), identity.OwnerWrites)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return pin, err
 }
 
 // Operator gives orders to one of the fleet's devices, through the hub. Close it before the Owner.

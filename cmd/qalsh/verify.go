@@ -144,6 +144,15 @@ func knownKeys(device string) (keys []identity.Key, err error) {
 		}
 		keys = append(keys, own.SignKey())
 	}
+	if owner, notOwner := client.OpenOwner(home); notOwner == nil {
+		pin, err := owner.Pin(device)
+		if owner.Close(); err != nil {
+			return nil, err
+		}
+		if pin != nil {
+			keys = append(keys, pin.Keys.Sign)
+		}
+	}
 	agents, err := home.Names(identity.Agent)
 	for _, agent := range agents {
 		switch pin, failure := home.Pin(agent, device); {

@@ -85,6 +85,11 @@ func TestVerifyTrustsTheHubThatAHomeHasPinned(t *testing.T) {
 			t.Errorf("%s says: %s", home.Dir, out)
 		}
 	}
+	owner := w.fleet.Owner
+	w.run(owner, "hosts")
+	if out := w.run(owner, "verify", file); !strings.Contains(out, "pinned in this home") {
+		t.Errorf("the owner's home says: %s", out)
+	}
 }
 
 func TestATokenForItsNameRelabelsADeviceAndUndoesItsRemoval(t *testing.T) {
