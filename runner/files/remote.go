@@ -13,8 +13,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// maxLookAhead bounds the names that are asked about at once.
-const maxLookAhead = 128
+const (
+	// maxLookAhead bounds the names that are asked about at once.
+	maxLookAhead = 128
+	// packetBytes is the most that package sftp asks for in one request.
+	packetBytes = 32 << 10
+)
 
 var errMoved = errors.New("a link took the place of part of its path while it was being opened")
 
@@ -242,6 +246,15 @@ func (r *Remote) checkDirect(abs string) error {
 
 // remoteFile is an open file of a Remote.
 type remoteFile struct{ *sftp.File }
+
+// Read asks for one packet at a time of the kernel's files. Their reads come up
+// short, which package sftp takes for the end when it has asked for several.
+func (f remoteFile) Read(into []byte) (int, error) {
+	if withinAny(f.Name(), []string{"/proc", "/sys"}) {
+		into = into[:min(len(into), packetBytes)]
+	}
+	return f.File.Read(into)
+}
 
 // Sync does all that the server can.
 func (f remoteFile) Sync() error {

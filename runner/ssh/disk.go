@@ -162,11 +162,15 @@ func (g *gated) close() { g.pass(func() { g.closed = true }) }
 
 // consult asks about the host's files for a policy, if a connection is open.
 func consult[T any](r *Runner, ask func(*disk) (T, error)) (none T, err error) {
-	l := r.anyLink()
-	if l == nil {
+	r.mu.Lock()
+	links := slices.Clone(r.links)
+	r.mu.Unlock()
+	// A silent host must not hold up the loading of a policy, which may be the kill switch.
+	if !slices.ContainsFunc(links, func(l *link) bool { return l.usable(r.ctx) }) {
+		r.missed.Store(true)
 		return none, errOffline
 	}
-	ctx, cancel := context.WithDeadline(r.ctx, l.host.deadline())
+	ctx, cancel := context.WithDeadline(r.ctx, links[0].host.deadline())
 	defer cancel()
 	d, err := r.openDisk(ctx)
 	if err != nil {

@@ -42,6 +42,7 @@ type Runner struct {
 	stop   context.CancelFunc
 	boot   string
 	logins atomic.Int64
+	missed atomic.Bool // a policy asked about the host while it was away
 
 	mu        sync.Mutex // also guards Account
 	links     []*link
@@ -80,6 +81,9 @@ func (r *Runner) Close() {
 func (r *Runner) Reach(ctx context.Context) *events.Refusal {
 	if _, err := r.findLink(ctx, func(*link) bool { return true }); err != nil {
 		return unreachable(err)
+	}
+	if r.missed.Swap(false) {
+		r.logins.Add(1)
 	}
 	return nil
 }

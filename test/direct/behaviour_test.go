@@ -276,6 +276,9 @@ func roots(w *world) {
 
 	// The host is this machine and this user, so qalsh's home is on it.
 	w.setPolicy("files: {write: [/]}\n")
+	if maps := w.do(file(events.FileOp{Verb: events.FileRead, Path: "/proc/self/smaps"})); maps.File == nil || maps.File.Size < 8<<10 {
+		w.Errorf("a kernel file of several pages was read as %+v", maps.File)
+	}
 	w.check(os.Symlink(w.home.Dir, w.path("home")))
 	for _, path := range []string{w.home.Dir + "/devices/box/key", w.path("home/devices/box/key"), "/proc/self/root" + w.home.Dir + "/devices/box/key", "/proc/self/environ"} {
 		w.refuses(file(events.FileOp{Verb: events.FileRead, Path: path}), events.CodePath)

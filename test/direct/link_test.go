@@ -45,8 +45,11 @@ func TestASilentLinkFailsPromptlyAndRecovers(t *testing.T) {
 	w.check(err)
 	w.want(result, events.Unknown, 255, "")
 	w.refuses(events.Action{Line: "echo >ran", Timeout: 500}, events.CodeUnreachable)
+	w.setPolicy(login + "enabled: false\n")
+	w.refuses(argv("true"), events.CodeDisabled)
+	w.setPolicy(login)
 	if took := time.Since(began); took > 15*time.Second {
-		t.Errorf("two calls took %v", took)
+		t.Errorf("three calls took %v", took)
 	}
 	link.stalled.Store(false)
 	w.prints(line("test ! -e ran"), "")
