@@ -62,6 +62,7 @@ func (a Account) Warnings() (warnings []string) {
 // supervisor is a shell on the host that runs one script after another.
 type supervisor struct {
 	*session
+	input     sync.Mutex // a channel's writes and its end must take turns
 	mark      int64
 	reusable  bool
 	idleSince time.Time
@@ -107,15 +108,23 @@ func (s *supervisor) exchange(text string, to *output) error {
 	var reading sync.WaitGroup
 	var stderrErr error
 	reading.Go(func() { stderrErr = to.stderr.readFrom(s.Stderr(), s.buffers[1][:]) })
+	s.input.Lock()
 	_, _ = io.WriteString(s, text) // a session that takes nothing gives no trailer
+	s.input.Unlock()
 	err := to.stdout.readFrom(s, s.buffers[0][:])
 	reading.Wait()
 	return errors.Join(err, stderrErr)
 }
 
-// dismiss ends the supervisor's input, at which it kills all that it started, and itself.
+// endInput has the supervisor kill all that it started, and itself.
+func (s *supervisor) endInput() {
+	s.input.Lock()
+	defer s.input.Unlock()
+	_ = s.CloseWrite() // it has been ended before, or by the loss of the link
+}
+
 func (s *supervisor) dismiss() {
-	_ = s.CloseWrite()    // a lost link ends its input too
+	s.endInput()
 	s.link.await(s.ended) // a session that is closed first still counts at the server
 	s.Close()
 }
@@ -140,7 +149,7 @@ func (s *supervisor) run(ctx context.Context, o order, stdout, stderr io.Writer)
 	case <-ctx.Done():
 	}
 	s.reusable = false
-	go func() { _ = s.CloseWrite() }() // it blocks on a link that is stuck
+	go s.endInput() // it blocks on a link that is stuck
 	if !s.link.await(s.ended) || isClosed(s.link.dead) || !s.link.answers(context.Background()) {
 		return ending{}, lostStopping
 	}
