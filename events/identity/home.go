@@ -71,6 +71,8 @@ func (h Home) keyPath(role Role, name string) string { return filepath.Join(h.Di
 type keyFile struct {
 	Version int64 `json:"version"`
 	Seed    Key   `json:"seed"`
+	// Direct is kept here because the key is the one file that a device cannot be without.
+	Direct bool `json:"direct,omitempty"`
 }
 
 // Create makes and stores a new identity. If the name is taken, the error
@@ -81,13 +83,28 @@ func (h Home) Create(role Role, name string) (*Secret, error) {
 
 // Adopt is Create for keys that exist.
 func (h Home) Adopt(role Role, name string, secret *Secret) (*Secret, error) {
+	return h.adopt(role, name, secret, false)
+}
+
+// AdoptDevice is Adopt for a device, and fixes for good whether its commands run on another machine.
+func (h Home) AdoptDevice(name string, secret *Secret, direct bool) (*Secret, error) {
+	return h.adopt(Device, name, secret, direct)
+}
+
+// IsDirect reports whether a device's key was made for a host that is reached over SSH.
+func (h Home) IsDirect(name string) bool {
+	file, err := ReadJSON[keyFile](h.keyPath(Device, name), OwnerOnly)
+	return err == nil && file.Direct // a device whose key cannot be read runs nothing
+}
+
+func (h Home) adopt(role Role, name string, secret *Secret, direct bool) (*Secret, error) {
 	if err := CheckName(role, name); err != nil {
 		return nil, err
 	}
 	if err := os.MkdirAll(h.Dir(role, name), 0o700); err != nil {
 		return nil, err
 	}
-	err := CreateJSON(h.keyPath(role, name), &keyFile{Version: 1, Seed: secret.seed})
+	err := CreateJSON(h.keyPath(role, name), &keyFile{Version: 1, Seed: secret.seed, Direct: direct})
 	if errors.Is(err, fs.ErrExist) {
 		return nil, fmt.Errorf("%s %s is already in %s; choose another name: %w", role, name, h, fs.ErrExist)
 	}

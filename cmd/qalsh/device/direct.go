@@ -34,7 +34,7 @@ type directRecord struct {
 
 // isDirect errs towards yes, so that a host's policy never comes to run on this machine.
 func (p place) isDirect() bool {
-	return slices.ContainsFunc([]string{directFile, vaultDir}, func(entry string) bool {
+	return p.home.IsDirect(p.name) || slices.ContainsFunc([]string{directFile, vaultDir}, func(entry string) bool {
 		_, err := os.Lstat(p.path(entry))
 		return !errors.Is(err, fs.ErrNotExist)
 	})
@@ -44,7 +44,15 @@ func (p place) isDirect() bool {
 func IsDirect(home identity.Home, name string) bool { return place{home, name}.isDirect() }
 
 func (p place) readDirect() (*directRecord, error) {
-	return identity.ReadJSON[directRecord](p.path(directFile), identity.OwnerWrites)
+	record, err := identity.ReadJSON[directRecord](p.path(directFile), identity.OwnerWrites)
+	if err == nil && record.Destination == "" {
+		err = fmt.Errorf("%s names no destination", p.path(directFile))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s runs commands over SSH, and its record of the host cannot be read: %w. "+
+			"Put that file back, or copy it from a new device that is made with the same --ssh flags", p.name, err)
+	}
+	return record, nil
 }
 
 // offlineHost is a direct host as it is known without logging in, or nil for any other device.

@@ -142,6 +142,6 @@ func (p place) settleIn(self *identity.Secret, membership *fleet.Membership, pla
 	if err := placePolicy(); err != nil {
 		return err
 	}
-	_, err := p.home.Adopt(identity.Device, p.name, self)
+	_, err := p.home.AdoptDevice(p.name, self, p.isDirect())
 	return err
 }

@@ -46,7 +46,7 @@ func (p place) create(options InitOptions, s settings) (identity.Public, error) 
 		return identity.Public{}, err
 	}
 	// The key comes last: a device exists once it has one.
-	secret, err := p.home.Create(identity.Device, p.name)
+	secret, err := p.home.AdoptDevice(p.name, identity.NewSecret(), p.isDirect())
 	if err != nil {
 		return identity.Public{}, err
 	}
