@@ -17,6 +17,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"qalsh/cmd/qalsh/device"
+	"qalsh/events/fleet"
+	"qalsh/events/identity"
 	"qalsh/events/text"
 	"qalsh/runner/ssh"
 	"qalsh/runner/ssh/vault"
@@ -101,6 +103,9 @@ func (d *directFlags) prepare(ctx context.Context) (secrets []vault.Secret, err 
 }
 
 func (c *cli) initDirect(ctx context.Context, name string, d *directFlags, create func() error) error {
+	if name == "" { // --hub's default may be this machine's name, which is not the host's
+		return errors.New("a host that is reached over SSH needs a NAME: write `qalsh init-device NAME --ssh USER@HOST`")
+	}
 	secrets, err := d.prepare(ctx)
 	if err != nil {
 		return err
@@ -195,7 +200,7 @@ func (c *cli) addManyDevices(cmd *cobra.Command, options *device.ServeOptions) {
 	var passphraseFile string
 	cmd.Flags().StringVar(&passphraseFile, "vault-passphrase-file", "", "read the vault's passphrase from this `FILE`, or - for standard input (default: ask if need be)")
 	cmd.Use = "device-serve NAME[:PORT]..."
-	cmd.Long += "\nOne process can serve several devices, each on a port of its own: the one given, or else --listen's port plus its place in the list."
+	cmd.Long += "\nOne process can serve several devices, each on a port of its own: the one given, or else --listen's port plus its place in the list.\nOne that is in a fleet opens none."
 	cmd.Example += "\n  qalsh device-serve web1 web2 db:8840"
 	cmd.Args = operands(1, maxDevicesServed)
 	serveOne := cmd.RunE
@@ -219,6 +224,13 @@ func (c *cli) serveMany(ctx context.Context, args []string, shared device.ServeO
 			return fmt.Errorf("%s is named twice", text.Quote(name))
 		}
 		names[i], each[i] = name, shared
+		if _, err := fleet.LoadMembership(c.home, identity.Device, name); err == nil { // serving reports a damaged one
+			if port != "" {
+				return fmt.Errorf("%s is in a fleet, so it dials its hub and opens no port: name it without one", name)
+			}
+			each[i].Listen, each[i].Advertise = "", ""
+			continue
+		}
 		var listenErr, advertiseErr error
 		each[i].Listen, listenErr = portFor(cmp.Or(shared.Listen, device.DefaultListen), port, i)
 		if shared.Advertise != "" {
