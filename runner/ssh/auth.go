@@ -49,7 +49,7 @@ func gather(h *hop, isDestination bool, secrets []vault.Secret) (*credentials, e
 	}
 	var password *vault.Secret
 	for _, secret := range secrets {
-		if secret.Kind == vault.Password && (secret.For == "" && isDestination || secret.For == h.alias || secret.For == h.get("hostname")) {
+		if secret.Kind == vault.Password && h.takes(secret.Entry, isDestination) {
 			password = &secret
 		}
 	}
@@ -82,6 +82,14 @@ func gather(h *hop, isDestination bool, secrets []vault.Secret) (*credentials, e
 		}
 	}
 	return c, nil
+}
+
+// takes reports whether a password is for the hop. A jump host's is never the destination's, which may share its name.
+func (h *hop) takes(password vault.Entry, isDestination bool) bool {
+	if isDestination {
+		return password.For == ""
+	}
+	return password.For == h.alias || password.For == h.get("hostname")
 }
 
 // answerOnce gives the password to the first hidden prompt, and to no other.
