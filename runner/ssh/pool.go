@@ -114,6 +114,9 @@ func (r *Runner) logIn(attempt *login) {
 		}
 		defer r.logins.Add(1)
 	}
+	if r.Moved != nil && (account.Name != r.Account.Name || account.Home != r.Account.Home) {
+		r.Moved(account)
+	}
 	r.dials++
 	r.links, r.idle, r.Account, r.complaint = append(r.links, l), append(r.idle, first), account, ""
 }

@@ -30,6 +30,8 @@ type Config struct {
 	Access
 	// Account is as it was last seen. It serves until the first login.
 	Account Account
+	// Moved, if set, is told when a login shows another name or home than that. It must not use the Runner.
+	Moved func(Account)
 	// Device tells this device's jobs on the host from others'. It holds only letters, digits and dashes.
 	Device string
 	Log    *slog.Logger

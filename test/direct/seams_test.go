@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"qalsh/events"
 	"qalsh/events/fleet"
 	"qalsh/events/identity"
 	"qalsh/test/rig"
@@ -90,4 +91,16 @@ func TestOneDaemonServesADirectHostInAFleetBesideALoneOne(t *testing.T) {
 	}
 	w.operate("restore", "--from-hub", deviceName)
 	w.wantNoService()
+}
+
+func TestAReplayKnowsAHomeThatOnlyTheDaemonHasSeen(t *testing.T) {
+	w := newWorld(t)
+	host := w.startSSHD(rig.SSHDOptions{})
+	config := w.write(w.path("config"), "")
+	w.holds(w.init(0, "", "--ssh", rig.SSHUser+"@"+host.Address, "--ssh-config", config, "--host-key", fingerprint(host.HostKey)), "cannot log in yet")
+	w.write(config, "IdentityFile "+host.Path("key"))
+	w.serveExisting()
+	w.setPolicy("allow_commands: ['echo *']\nfiles: {read: ['~']}\n")
+	w.prints(file(events.FileOp{Verb: events.FileRead, Path: w.write(host.Path("home/note"), "mine")}), "mine")
+	w.holds(w.operate("audit", deviceName, "--replay"), " 0 in doubt")
 }

@@ -26,7 +26,7 @@ const (
 	vaultDir   = "vault"
 )
 
-// directRecord is how the host is reached, and the account as the operator's last login found it.
+// directRecord is how the host is reached, and the account as the last login found it.
 type directRecord struct {
 	ssh.Target
 	Account ssh.Account `json:"account"`
@@ -87,9 +87,22 @@ func (d *daemon) newRunner(passphrase func() ([]byte, error)) (stages.Runner, er
 	}
 	remote := ssh.New(ssh.Config{
 		Access: host.access(host.Secrets), Account: host.record.Account, Device: d.self.SignKey().Fingerprint(), Log: d.log.With(slog.String("device", d.name)),
+		Moved: d.recordAccount,
 	})
 	remote.Start()
 	return remote, nil
+}
+
+// recordAccount keeps ssh.json up to date, since a replay and `policy check` take ~ from there.
+func (d *daemon) recordAccount(account ssh.Account) {
+	record, err := d.readDirect()
+	if err == nil {
+		record.Account = account
+		err = identity.WriteJSON(d.path(directFile), record)
+	}
+	if err != nil {
+		d.log.Warn("cannot record the account's home", "device", d.name, "error", err)
+	}
 }
 
 // watch has a direct host's policy look at the host through the daemon's connections.
