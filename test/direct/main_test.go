@@ -26,19 +26,13 @@ var binary string
 
 func TestMain(m *testing.M) {
 	rig.Main()
-	dir, err := os.MkdirTemp("", "qalsh-direct-")
-	if err == nil {
-		binary, err = rig.Build(dir, rig.Race)
-	}
-	if err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
-	}
-	defer os.RemoveAll(dir)
-	// Nothing of the user's own is read or offered.
-	os.Setenv("HOME", dir)
-	os.Unsetenv("SSH_AUTH_SOCK")
-	m.Run()
+	rig.WithBinary(func(built string) {
+		binary = built
+		// Nothing of the user's own is read or offered.
+		os.Setenv("HOME", filepath.Dir(binary))
+		os.Unsetenv("SSH_AUTH_SOCK")
+		m.Run()
+	})
 }
 
 const (

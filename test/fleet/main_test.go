@@ -21,16 +21,10 @@ var binary string
 
 func TestMain(m *testing.M) {
 	runner.Main() // one test serves devices in this process
-	dir, err := os.MkdirTemp("", "qalsh-fleet-")
-	if err == nil {
-		binary, err = rig.Build(dir, rig.Race)
-	}
-	if err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
-	}
-	defer os.RemoveAll(dir)
-	m.Run()
+	rig.WithBinary(func(built string) {
+		binary = built
+		m.Run()
+	})
 }
 
 const (

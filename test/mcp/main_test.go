@@ -18,16 +18,10 @@ import (
 var binary string
 
 func TestMain(m *testing.M) {
-	dir, err := os.MkdirTemp("", "qalsh-mcp-")
-	if err == nil {
-		binary, err = rig.Build(dir, rig.Race)
-	}
-	if err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
-	}
-	defer os.RemoveAll(dir)
-	m.Run()
+	rig.WithBinary(func(built string) {
+		binary = built
+		m.Run()
+	})
 }
 
 const (

@@ -38,6 +38,21 @@ func Build(dir string, race bool) (binary string, err error) {
 	return binary, nil
 }
 
+// WithBinary is for a TestMain: it builds the binary, with the race detector
+// if the tests have it, and removes it once tests has returned.
+func WithBinary(tests func(binary string)) {
+	dir, err := os.MkdirTemp("", "qalsh-test-")
+	if err != nil {
+		panic(err)
+	}
+	defer os.RemoveAll(dir)
+	binary, err := Build(dir, Race)
+	if err != nil {
+		panic(err)
+	}
+	tests(binary)
+}
+
 // dependOnSources makes go test's cache notice a change to the binary, which a
 // test does not import. The cache sees only what is read while a test runs, and Build may come before.
 var dependOnSources = sync.OnceFunc(func() {
