@@ -95,6 +95,12 @@ func (n *node) lead(ctx context.Context, log *journal.Journal, lease *hubnode.Le
 	if err := log.Lead(ctx, events.Record{Events: []events.Event{boot.Event(events.Now())}}); err != nil {
 		return err
 	}
+	// This also spares the log an election when a follower dies.
+	if len(n.setup.Routes) > 0 {
+		if err := log.LeadStreamAt(ctx, n.nats.Name()); err != nil {
+			n.log.Warn("each append will take one more hop", "cause", err)
+		}
+	}
 	t := n.newTerm(ctx, log)
 	n.leading.Store(t)
 	defer n.leading.Store(nil)
