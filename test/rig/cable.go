@@ -45,7 +45,7 @@ func (d *Device) LayCable() (*Cable, error) {
 	return c, errors.Join(append(failures, err)...)
 }
 
-// Cut makes the cable pass nothing, not even the end of a connection, until Mend.
+// Cut makes the cable pass nothing, not even the end of a connection, until Mend. New connections fail.
 func (c *Cable) Cut() { c.whole.Lock() }
 
 // Mend lets through what has waited, and all that follows.
@@ -68,7 +68,10 @@ func (c *Cable) accept(listener net.Listener, node string) {
 	for near, err := listener.Accept(); err == nil; near, err = listener.Accept() {
 		go func() {
 			defer near.Close()
-			c.awaitWhole()
+			if !c.whole.TryRLock() {
+				return // one that waited would spare the device its back-off
+			}
+			c.whole.RUnlock()
 			if far, err := net.Dial("tcp", node); err == nil {
 				go c.carry(far, near)
 				c.carry(near, far)
