@@ -41,6 +41,7 @@ type cli struct {
 func main() {
 	raiseHeapFloor()
 	runner.Main()
+	go warmUp()
 	c := &cli{out: bufio.NewWriter(os.Stdout)}
 	ctx := interruptible()
 	cmd, err := c.root().ExecuteContextC(ctx)
