@@ -185,13 +185,15 @@ type EventRow struct {
 
 // Report is what a verification of a whole log found in order.
 type Report struct {
-	Device     string `json:"device"`
-	Frames     uint64 `json:"frames"`
-	Requests   int64  `json:"requests"`
-	Refusals   int64  `json:"refusals"`
-	Open       int64  `json:"open"`
-	Captured   int64  `json:"captured_cents"`
-	Unpaid     int64  `json:"unpaid"`
+	Device   string `json:"device"`
+	Frames   uint64 `json:"frames"`
+	Requests int64  `json:"requests"`
+	Refusals int64  `json:"refusals"`
+	Open     int64  `json:"open"`
+	Captured int64  `json:"captured_cents"`
+	Unpaid   int64  `json:"unpaid"`
+	// Settling counts the runs whose claims the hub has yet to answer, as far as this log says.
+	Settling   int64  `json:"settling,omitempty"`
 	Checkpoint string `json:"checkpoint"`
 	// Anchors has the latest anchoring of each, which covers those before it.
 	Anchors []Recheck `json:"anchors,omitempty"`

@@ -67,6 +67,9 @@ func (c *cli) verifyLog(ctx context.Context, log auditLog, signed []signedTree) 
 	}
 	found := int64(len(signed))
 	var more strings.Builder
+	if report.Settling > 0 {
+		fmt.Fprintf(&more, "; the hub's answer to %s is not in the log yet", counted(report.Settling, "claim"))
+	}
 	if found > 0 {
 		fmt.Fprintf(&more, "; it holds the %s in this home", counted(found, "receipt"))
 	}

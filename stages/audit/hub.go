@@ -48,6 +48,16 @@ func (f *fleetLog) apply(e *events.Event, report *events.Report) error {
 	return nil
 }
 
+// unanswered counts the claims for money that have no settlement yet.
+func (f *fleetLog) unanswered() (n int64) {
+	for _, cents := range f.claims {
+		if cents > 0 {
+			n++
+		}
+	}
+	return n
+}
+
 func (f *fleetLog) everEnrolled(sign identity.Key) bool {
 	_, enrolled := f.roll.BySign(sign)
 	return enrolled || slices.Contains(f.roll.Retired, sign)

@@ -55,7 +55,8 @@ func (l Log) Verify(ctx context.Context) (_ *events.Report, err error) {
 	if v.report.Checkpoint, err = v.checkpoint(); err != nil {
 		return nil, err
 	}
-	v.report.Open = int64(v.execlog.Open())
+	v.report.Open, v.report.Settling = int64(v.execlog.Open()), v.fleet.unanswered()
+	v.report.Unpaid -= v.report.Settling
 	return &v.report, v.askAnchors(ctx)
 }
 

@@ -202,7 +202,7 @@ func (d *target) reckon(f *rig.Fleet) (cost int64) {
 				d.Errorf("the %s of %s lacks the receipt of %s", where, d.device.Name, id)
 			}
 		}
-		if log.report.Captured != cost || log.report.Unpaid != 0 || log.report.Open != 0 {
+		if log.report.Captured != cost || log.report.Unpaid != 0 || log.report.Settling != 0 || log.report.Open != 0 {
 			d.Errorf("the %s of %s verifies as %+v, and its receipts come to %d cents", where, d.device.Name, log.report, cost)
 		}
 	}
