@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"sync"
 	"testing"
@@ -21,7 +22,9 @@ func TestOnlyTheOwnersNewerWordChangesAPin(t *testing.T) {
 		token := fleet.NewToken(hub, signer, fleet.Terms{Role: identity.Device, Name: named, Uses: 1, TTL: 24 * time.Hour}, now.Add(-age))
 		return &fleet.Listing{Card: *fleet.NewCard(*token.Delegation, identity.FromSeed(token.Seed), device, "web", []string{label}, now)}
 	}
-	d := newDirectory(&hub, identity.NewSecret(), "alice", t.TempDir())
+	dir := t.TempDir()
+	check(t, os.Chmod(dir, 0o700)) // whatever the umask
+	d := newDirectory(&hub, identity.NewSecret(), "alice", dir)
 	for _, step := range []struct {
 		what    string
 		listing *fleet.Listing

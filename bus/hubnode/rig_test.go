@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"path/filepath"
 	"sync"
 	"testing"
 	"time"
@@ -29,7 +30,7 @@ func newHub(t *testing.T) *hub {
 }
 
 func (h *hub) config() Config {
-	return Config{Secret: h.secret, StoreDir: h.t.TempDir(), Listen: "127.0.0.1:0", Admit: h.admit}
+	return Config{Secret: h.secret, StoreDir: filepath.Join(h.t.TempDir(), "store"), Listen: "127.0.0.1:0", Admit: h.admit}
 }
 
 func (h *hub) admit(_ context.Context, login identity.Key) (bus.Access, error) {
